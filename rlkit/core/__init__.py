@@ -1,0 +1,1 @@
+"""Data types, protocols and the TD formulas. Imports nothing else of rlkit."""

@@ -1,0 +1,35 @@
+"""Counting steps and episodes."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Unit = Literal["steps", "episodes"]
+
+
+@dataclass(slots=True)
+class Clock:
+    """Environment steps and finished episodes so far, summed over all envs."""
+
+    steps: int = 0
+    episodes: int = 0
+
+
+class Ticker:
+    """Fires once at each multiple of `every`, however many of them one vector step passes."""
+
+    def __init__(self, every: int, unit: Unit = "steps") -> None:
+        self._every = every
+        self._counts_steps = unit == "steps"
+        self._fired = 0
+
+    def due(self, clock: Clock) -> int:
+        """How many multiples have passed since the last call."""
+        passed = (clock.steps if self._counts_steps else clock.episodes) // self._every
+        due, self._fired = passed - self._fired, passed
+        return due
+
+    def state_dict(self) -> dict[str, int]:
+        return {"fired": self._fired}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._fired = state["fired"]
