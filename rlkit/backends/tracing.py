@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
 from rlkit.backends.draws import can_draw, draw, is_random
 from rlkit.core.errors import CompileError, RlkitError
@@ -34,10 +35,18 @@ def host_read_error(name: str) -> CompileError:
     )
 
 
+def _one_hot(tensor: torch.Tensor, num_classes: int = -1) -> torch.Tensor:
+    if num_classes < 0:
+        raise CompileError("The shape of the result of one_hot depends on values. Pass num_classes.")
+    return tensor.new_zeros(*tensor.shape, num_classes).scatter_(-1, tensor.unsqueeze(-1), 1)
+
+
 class _RefuseHostReads(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if getattr(func, "__name__", "") in _HOST_READS:
             raise host_read_error(func.__name__)
+        if func is torch.nn.functional.one_hot:
+            func = _one_hot  # Torch's own checks its range with .item().
         return func(*args, **(kwargs or {}))
 
 
@@ -80,13 +89,29 @@ class StreamDraws(OperationMode):
         return func(*args, **kwargs)
 
 
+class _OnFakes(OperationMode):
+    # Left to itself, a fake mode really runs arithmetic between a real tensor and a number.
+    def __init__(self, fakes: Any) -> None:
+        super().__init__()
+        self._fakes = fakes
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is not torch.ops.aten.lift_fresh.default:
+            args, kwargs = tree_map_only(torch.Tensor, self._fake, (args, kwargs))
+        return func(*args, **(kwargs or {}))
+
+    def _fake(self, x: torch.Tensor) -> torch.Tensor:
+        return x if self._fakes.is_our_fake(x) else self._fakes.from_tensor(x, static_shapes=True)
+
+
 def check_traceable(fn: Callable[[], None], stream: Stream) -> None:
     """Runs `fn` on shapes alone, changing no tensor. Raises `CompileError` if it needs a value."""
     from torch._subclasses import fake_tensor
 
+    fakes = fake_tensor.FakeTensorMode(allow_non_fake_inputs=True)
     with tracing():
         try:
-            with fake_tensor.FakeTensorMode(allow_non_fake_inputs=True), StreamDraws(stream):
+            with fakes, _OnFakes(fakes), StreamDraws(stream):
                 fn()
         except fake_tensor.DataDependentOutputException as error:
             raise host_read_error(str(error.func)) from error
