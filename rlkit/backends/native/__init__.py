@@ -1,0 +1,4 @@
+"""The `numba` backend: a step becomes loops, and the loops become machine code through Numba's llvmlite.
+
+tracer -> lowering (rules for ATen operations) -> fusion -> tiling -> kernel -> program -> jit.
+"""

@@ -1,0 +1,130 @@
+"""The loops of a step as it is traced, and where each tensor's elements are."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rlkit.backends.native.expr import Buffer, Expr, Index, Place, axes, lift, load
+from rlkit.backends.native.loop import Loop, Reduction, Store
+from rlkit.core.errors import CompileError
+
+DTYPES = (
+    *(torch.float32, torch.float64, torch.bool, torch.uint8),
+    *(torch.int8, torch.int16, torch.int32, torch.int64),
+)
+
+
+@dataclass(eq=False)
+class Contents:
+    """What a storage holds at this point of the step."""
+
+    storage: torch.UntypedStorage
+    number: int
+    buffer: Buffer | None = None
+    captured: bool = False
+    """Whether it was there before the step."""
+    constant: bool = False
+    """Whether it was made in the step from numbers alone. Only then are its bytes its value."""
+    fill: tuple[torch.dtype, Any] | None = None
+    """The one value of a constant that was made by filling."""
+
+
+class Graph:
+    """Results of traced operations are placeholders: real tensors of which only the layout means anything."""
+
+    def __init__(self) -> None:
+        self.loops: list[Loop] = []
+        self.contents: dict[int, Contents] = {}
+        self._scratch_start = 0
+
+    def find(self, x: Tensor, *, captured: bool = True, constant: bool = False) -> Contents:
+        """The contents of the storage of `x`. The flags describe it if it is new."""
+        storage = x.untyped_storage()
+        if storage._cdata not in self.contents:
+            if x.dtype not in DTYPES or not x.is_cpu:
+                raise CompileError(f"The numba backend cannot use a {x.dtype} tensor on {x.device}.")
+            buffer = Buffer(storage.data_ptr(), storage.nbytes(), storage) if captured else None
+            self.contents[storage._cdata] = Contents(storage, len(self.contents), buffer, captured, constant)
+        return self.contents[storage._cdata]
+
+    def _scratch(self, nbytes: int) -> Buffer:
+        self._scratch_start -= nbytes
+        return Buffer(self._scratch_start, nbytes)
+
+    def empty(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+        with torch._C._DisableTorchDispatch():
+            x = torch.empty(tuple(shape), dtype=dtype, device="cpu")
+        self.find(x, captured=False).buffer = self._scratch(x.nbytes)
+        return x
+
+    def place(self, x: Tensor, coordinates: Sequence[Index]) -> Place:
+        contents = self.find(x)
+        if contents.buffer is None:
+            with torch._C._DisableTorchDispatch():
+                frozen = contents.storage.clone()
+            contents.buffer = Buffer(frozen.data_ptr(), frozen.nbytes(), frozen)
+        at = Index.combine(int(x.storage_offset()), zip(coordinates, x.stride(), strict=True))
+        return Place(contents.buffer, x.dtype, at)
+
+    def read(self, x: Tensor, coordinates: Sequence[Index]) -> Expr:
+        """An element of `x`, which is broadcast to as many axes as there are `coordinates`."""
+        fill = self.find(x).fill
+        if fill and fill[0] == x.dtype:
+            return lift(fill[1], x.dtype)
+        own = zip(coordinates[len(coordinates) - x.ndim :], x.shape, strict=True)
+        return load(self.place(x, [Index() if size == 1 else at for at, size in own]))
+
+    def add(self, loop: Loop) -> None:
+        if math.prod(loop.sizes):
+            self.loops.append(loop)
+
+    def compute(self, shape: Sequence[int], value: Expr, *, pinned: bool = False) -> Tensor:
+        """A new tensor that holds `value` at each point of `shape`."""
+        out = self.empty(shape, value.dtype)
+        self.add(Loop(tuple(shape), (Store(self.place(out, axes(shape)), value),), pinned=pinned))
+        return out
+
+    def copy(self, x: Tensor, *, pinned: bool = False) -> Tensor:
+        return self.compute(x.shape, self.read(x, axes(x.shape)), pinned=pinned)
+
+    def reduce(
+        self, sizes: Sequence[int], reduction: Reduction, *, dtype: Any = None, pinned: bool = False
+    ) -> Tensor:
+        shape = sizes if reduction.running else sizes[: len(sizes) - reduction.rank]
+        out = self.empty(shape, dtype or reduction.body.dtype)
+        store = Store(self.place(out, axes(shape)), Expr("reduced", reduction.body.dtype).to(out.dtype))
+        self.add(Loop(tuple(sizes), (store,), reduction, pinned))
+        return out
+
+    def apart(self, x: Tensor, destination: Tensor) -> Tensor:
+        """`x`, copied if writing to `destination` could change it."""
+        a, b = self.find(x).buffer, self.find(destination).buffer
+        shared = a and b and a.start < b.start + b.nbytes and b.start < a.start + a.nbytes
+        return self.copy(x) if shared else x
+
+    def open(self, x: Tensor) -> None:
+        """Comes before a write to part of `x`: a constant moves to scratch, to be fresh on each run."""
+        if any(stride == 0 and size > 1 for size, stride in zip(x.shape, x.stride(), strict=True)):
+            raise CompileError("The step writes to an expanded tensor. Clone it first.")
+        contents = self.find(x)
+        if contents.constant:
+            whole = x.as_strided([contents.storage.nbytes() // x.itemsize], [1], 0)
+            contents.buffer = self.find(self.copy(whole)).buffer
+            contents.constant, contents.fill = False, None
+
+    def write(self, x: Tensor, source: Tensor) -> Tensor:
+        source.expand(x.shape)  # Raises if the shapes do not fit.
+        contents, at = self.find(x), axes(x.shape)
+        if not contents.captured and x.is_contiguous() and x.nbytes == contents.storage.nbytes():
+            # A buffer that is written only once can be fused away, so each version gets its own.
+            contents.buffer = self.find(self.compute(x.shape, self.read(source, at).to(x.dtype))).buffer
+            contents.constant, contents.fill = False, None
+            return x
+        self.open(x)
+        value = self.read(self.apart(source, x), at).to(x.dtype)
+        self.add(Loop(tuple(x.shape), (Store(self.place(x, at), value),)))
+        return x

@@ -1,0 +1,165 @@
+"""Matrix products and convolutions, as sums of products of two strided views."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rlkit.backends.native.expr import axes
+from rlkit.backends.native.graph import Graph
+from rlkit.backends.native.loop import Reduction
+from rlkit.backends.native.target import host
+from rlkit.core.errors import CompileError
+
+_LARGEST_CONVOLUTION = 30_000_000
+"""Multiply-adds. Beyond this, torch's own convolutions, on every core, are faster."""
+
+
+def _distinct(x: Tensor) -> Tensor:
+    """`x` with each broadcast axis cut to one element."""
+    return x.as_strided(
+        [size if stride else 1 for size, stride in zip(x.shape, x.stride(), strict=True)], x.stride()
+    )
+
+
+def _vector_axis(a: Tensor, b: Tensor, rank: int) -> int | None:
+    """The output axis to hold in vectors, or None for the summed axis: whichever takes fewest cycles."""
+    lanes = host().lanes(a.dtype)
+    outputs, terms = math.prod(a.shape[:rank]), math.prod(a.shape[rank:])
+
+    def transposing(count: int, *sides: int) -> float:
+        return count * (0.2 if min(sides) >= lanes else 1.0)
+
+    def along(axis: int) -> float:
+        size = a.shape[axis]
+        cycles = 0.5 * terms * outputs / size * math.ceil(size / lanes)
+        for x in (a, b):
+            if x.stride(axis) > 1:
+                cycles += transposing(_distinct(x).numel(), size, terms)
+        if math.prod(a.shape[axis + 1 : rank]) > 1:
+            cycles += transposing(outputs, size, outputs // size)
+        return cycles
+
+    costs: dict[int | None, float] = {axis: along(axis) for axis in range(rank) if a.shape[axis] > 1}
+    if a.stride(-1) == b.stride(-1) == 1 or not costs:
+        costs[None] = outputs * (0.7 * terms / a.shape[-1] * math.ceil(a.shape[-1] / lanes) + 2)
+    return min(costs, key=costs.__getitem__)
+
+
+def _contract(graph: Graph, a: Tensor, b: Tensor, summed: int) -> Tensor:
+    """The sum of a * b over the last `summed` axes of their common shape."""
+    if a.dtype != b.dtype:
+        raise TypeError(f"cannot multiply a {a.dtype} matrix by a {b.dtype} one")
+    a, b = torch.broadcast_tensors(a, b)
+    rank = a.ndim - summed
+    if math.prod(a.shape[rank:]) <= 2 or not a.numel():
+        return (a * b).sum(list(range(rank, a.ndim)), dtype=a.dtype)
+    axis = _vector_axis(a, b, rank)
+    if axis is not None:
+        a, b = (_packed(graph, x, axis).movedim(axis, rank - 1) for x in (a, b))
+    body = graph.read(a, axes(a.shape)) * graph.read(b, axes(a.shape))
+    out = graph.reduce(a.shape, Reduction("sum", summed, body), pinned=True)
+    return out if axis is None else out.movedim(-1, axis).contiguous()
+
+
+def _packed(graph: Graph, x: Tensor, axis: int) -> Tensor:
+    """`x` with neighbours along `axis` next to each other in memory."""
+    if x.stride(axis) <= 1:
+        return x
+    return graph.copy(_distinct(x).movedim(axis, -1), pinned=True).movedim(-1, axis).expand(x.shape)
+
+
+def _mm(graph: Graph, a: Tensor, b: Tensor) -> Tensor:
+    if a.shape[-1] != b.shape[-2] or a.shape[:-2] != b.shape[:-2]:
+        raise ValueError(f"cannot multiply matrices of shapes {list(a.shape)} and {list(b.shape)}")
+    return _contract(graph, a.unsqueeze(-2), b.transpose(-1, -2).unsqueeze(-3), 1)
+
+
+def _addmm(graph: Graph, x: Tensor, a: Tensor, b: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:
+    product = _mm(graph, a, b)
+    product = product if alpha == 1 else product * alpha
+    return product if beta == 0 else product.add(x.expand(product.shape), alpha=beta)
+
+
+def _windows(x: Tensor, kernel: Sequence[int], stride: Sequence[int], dilation: Sequence[int]) -> Tensor:
+    """[B, C, *space] as [B, C, *positions, *kernel]."""
+    for axis, (size, step, gap) in enumerate(zip(kernel, stride, dilation, strict=True)):
+        x = x.unfold(2 + axis, (size - 1) * gap + 1, step)[..., ::gap]
+    return x
+
+
+def _pad(x: Tensor, padding: Sequence[int]) -> Tensor:
+    return torch.nn.functional.pad(x, [p for p in reversed(padding) for _ in range(2)]) if any(padding) else x
+
+
+def _correlate(graph: Graph, windows: Tensor, weight: Tensor, groups: int) -> Tensor:
+    """Windows [B, G C, *positions, *kernel] and weight [G O, C, *kernel] give [B, G O, *positions]."""
+    space = weight.ndim - 2
+    if windows.shape[1] != groups * weight.shape[1]:
+        raise ValueError(f"a convolution of {groups * weight.shape[1]} channels got {windows.shape[1]}")
+    windows = windows.unflatten(1, (groups, 1, -1)).movedim(3, 3 + space)
+    weight = weight.unflatten(0, (groups, -1, *[1] * space))
+    return _contract(graph, windows, weight, 1 + space).flatten(1, 2)
+
+
+def _convolution(graph: Graph, x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
+    stride, padding, dilation, transposed, groups = _geometry(weight, *options)
+    if transposed:
+        raise CompileError("The numba backend cannot lower a transposed aten.convolution.")
+    windows = _windows(_pad(x, padding), weight.shape[2:], stride, dilation)
+    work = windows.numel() * weight.shape[0] // groups
+    if work > _LARGEST_CONVOLUTION:
+        raise CompileError(f"An aten.convolution of {work:,} multiplications is faster in eager torch.")
+    out = _correlate(graph, windows, weight, groups)
+    return out if bias is None else out + bias.view(-1, *[1] * len(stride))
+
+
+def _geometry(weight: Tensor, *options: Any) -> tuple[Any, ...]:
+    """Stride, padding and dilation, each for every axis; whether it is transposed; the number of groups."""
+    per_axis = [list(values) * ((weight.ndim - 2) // len(values)) for values in options[:3]]
+    return *per_axis, options[3], options[5]
+
+
+def _convolution_backward(
+    graph: Graph, grad: Tensor, x: Tensor, weight: Tensor, bias_sizes: Any, *options: Any
+) -> tuple[Tensor | None, ...]:
+    stride, padding, dilation, _, groups = _geometry(weight, *options)
+    kernel, space, wanted = weight.shape[2:], len(stride), options[6]
+    grads: list[Tensor | None] = [None] * 3
+    if wanted[0]:
+        # Spread the gradient out by the stride, then correlate it with the mirrored kernel.
+        reach = [(size - 1) * gap for size, gap in zip(kernel, dilation, strict=True)]
+        sizes = [n + 2 * p + r for n, p, r in zip(x.shape[2:], padding, reach, strict=True)]
+        spread = grad.new_zeros(*grad.shape[:2], *sizes)
+        spots = [
+            slice(r, r + (n - 1) * s + 1, s) for r, n, s in zip(reach, grad.shape[2:], stride, strict=True)
+        ]
+        spread[(..., *spots)] = grad
+        inside = spread[(..., *(slice(p, n - p) for p, n in zip(padding, sizes, strict=True)))]
+        mirrored = (
+            weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1).flip(list(range(2, x.ndim)))
+        )
+        grads[0] = _correlate(graph, _windows(inside, kernel, [1] * space, dilation), mirrored, groups)
+    if wanted[1]:
+        # Both as [G, O, C, *kernel, B, *positions].
+        windows = _windows(_pad(x, padding), kernel, stride, dilation).unflatten(1, (groups, 1, -1))
+        windows = windows.permute(1, 2, 3, *range(4 + space, 4 + 2 * space), 0, *range(4, 4 + space))
+        grad_by_group = grad.transpose(0, 1).unflatten(0, (groups, -1, *[1] * (1 + space)))
+        grads[1] = _contract(graph, windows, grad_by_group, 1 + space).flatten(0, 1)
+    if wanted[2]:
+        grads[2] = grad.sum([0, *range(2, grad.ndim)])
+    return tuple(grads)
+
+
+RULES: dict[str, Callable[..., Any]] = {
+    "mm": _mm,
+    "bmm": _mm,
+    "addmm": _addmm,
+    "baddbmm": _addmm,
+    "mv": lambda graph, a, b: _mm(graph, a, b.unsqueeze(1)).squeeze(1),
+    "dot": lambda graph, a, b: _mm(graph, a.unsqueeze(0), b.unsqueeze(1)).view(()),
+    "convolution": _convolution,
+    "convolution_backward": _convolution_backward,
+}

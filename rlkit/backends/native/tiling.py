@@ -1,0 +1,110 @@
+"""Which points of a loop are computed together."""
+
+import math
+from typing import NamedTuple
+
+from rlkit.backends.native.expr import Expr, Index, walk
+from rlkit.backends.native.loop import Loop
+from rlkit.backends.native.target import host
+
+
+class Tiling(NamedTuple):
+    """`lanes` points along `vector_axis` share a vector, and `rows` along `row_axis` share the loop body.
+
+    If the vector axis is reduced, the rows' totals end up in one vector, and the stores work on that.
+    """
+
+    vector_axis: int | None = None
+    lanes: int = 1
+    row_axis: int | None = None
+    rows: int = 1
+
+
+def power_of_two(at_least: int) -> int:
+    return 1 << (at_least - 1).bit_length()
+
+
+def _looks_up_along(index: Index, axis: int | None) -> bool:
+    return any(node.op == "load" and node.data.at.stride(axis) for node in walk(index.lookups))
+
+
+def _cycles(nodes: list[Expr], stored: list[Index], axis: int | None, lanes: int, rows: int | None) -> float:
+    """A rough cost of one vector of points along `axis`. Along `rows`, loads can be transposed in registers."""
+    total = 1.0
+    for index in [node.data.at for node in nodes if node.op == "load"] + stored:
+        if _looks_up_along(index, axis):
+            total += 2 * lanes
+        elif index.stride(axis) in (0, 1):
+            total += 0.5
+        else:
+            total += 4 if index.stride(rows) == 1 and not index.lookups and index not in stored else lanes
+    for node in nodes:
+        if node.op == "call" or (node.op in ("div", "rem") and not node.is_float):
+            total += 10 * lanes
+        elif node.args:
+            total += 0.3 if lanes == 1 else 0.5
+    return total
+
+
+def _cost(loop: Loop, tiling: Tiling) -> float:
+    axis, lanes, row_axis, rows = tiling
+    stored = [store.place.at for store in loop.stores]
+    outputs, points = math.prod(loop.sizes[: loop.rank]), math.prod(loop.sizes)
+    share = 1.0 if axis is None else math.ceil(loop.sizes[axis] / lanes) / loop.sizes[axis]
+    body = _cycles(loop.body_nodes, [], axis, lanes, None) + (lanes == 1) if loop.reduction else 0
+    if axis is not None and axis >= loop.rank:
+        return points * share * body + outputs * (
+            2 + _cycles(loop.store_nodes, stored, row_axis, rows, None) / rows
+        )
+    return share * (points * body + outputs * _cycles(loop.store_nodes, stored, axis, lanes, row_axis))
+
+
+def _along_output(loop: Loop, axis: int, lanes: int) -> Tiling:
+    """Plain vectors, or square tiles if some operand is transposed."""
+    if not loop.reduction and not loop.scatters and loop.sizes[axis] >= lanes:
+        strided = [a.place.at for a in loop.reads if a.place.at.stride(axis) > 1 and not a.place.at.lookups]
+        for row_axis, size in enumerate(loop.sizes):
+            if size >= lanes and any(index.stride(row_axis) == 1 for index in strided):
+                return Tiling(axis, lanes, row_axis, lanes)
+    return Tiling(axis, min(lanes, loop.sizes[axis]))
+
+
+def _along_reduction(loop: Loop, lanes: int) -> Tiling:
+    axis = len(loop.sizes) - 1
+    lanes = min(lanes, power_of_two(loop.sizes[axis]))
+    if not loop.rank:
+        return Tiling(axis, lanes)
+    row_axis = max(range(loop.rank), key=lambda a: (min(loop.sizes[a], 8), a))
+    return Tiling(axis, lanes, row_axis, min(loop.sizes[row_axis], 8 if len(loop.body_nodes) <= 4 else 4))
+
+
+def _widened(loop: Loop, tiling: Tiling) -> Tiling:
+    """Gives a reduction enough independent totals to keep the arithmetic units busy."""
+    axis, lanes, row_axis, _ = tiling
+    loads = [node.data.at for node in loop.body_nodes if node.op == "load"]
+    if axis is None or row_axis is not None or len(loop.body_nodes) > 12:
+        return tiling
+    if any(index.lookups or index.stride(axis) not in (0, 1) for index in loads):
+        return tiling
+    vectors = min(host().registers // 8, loop.sizes[axis] // lanes)
+    vectors = 1 << max(vectors, 1).bit_length() - 1
+    # Rows along an axis that the vector operand does not depend on reuse each load of it.
+    vector_loads = [index for index in loads if index.stride(axis)]
+    reusing = [a for a in range(loop.rank) if a != axis and not any(i.stride(a) for i in vector_loads)]
+    if not loop.pinned or not reusing or axis >= loop.rank:
+        return Tiling(axis, lanes * vectors)
+    row_axis = max(reusing, key=lambda a: (min(loop.sizes[a], 8), a))
+    return Tiling(
+        axis, lanes * vectors, row_axis, min(loop.sizes[row_axis], 8, host().registers // 2 // vectors)
+    )
+
+
+def choose_tiling(loop: Loop) -> Tiling:
+    lanes = min(host().lanes(node.dtype) for node in loop.nodes)
+    # Where a scatter repeats an index, the order of its points matters.
+    free = [a for a in range(loop.rank) if not any(_looks_up_along(s.place.at, a) for s in loop.stores)]
+    options = [Tiling(), *(_along_output(loop, axis, lanes) for axis in reversed(free))]
+    if loop.reduction and not loop.reduction.running:
+        options.append(_along_reduction(loop, lanes))
+    best = min(options, key=lambda tiling: _cost(loop, tiling))
+    return _widened(loop, best) if loop.reduction else best

@@ -1,0 +1,165 @@
+"""Records a step as loops, without running it.
+
+Each rule works out its own result's shape, which keeps torch's meta kernels, and so sympy, unimported.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rlkit.backends.draws import can_draw, draw, is_random
+from rlkit.backends.native.graph import Graph
+from rlkit.backends.native.loop import Loop
+from rlkit.backends.native.lowering import RULES
+from rlkit.backends.tracing import OperationMode, host_read_error, tracing
+from rlkit.core.errors import CompileError
+from rlkit.core.random import Stream
+
+_IMPLICIT = torch._C.DispatchKey.CompositeImplicitAutograd
+_CPU = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+_FILLS = {
+    form.format(kind): kind
+    for kind in ("empty", "zeros", "ones", "full")
+    for form in ("{}", "{}_like", "new_{}")
+} | {"empty_strided": "empty", "new_empty_strided": "empty", "scalar_tensor": "full"}
+_VIEWS = ("_unsafe_view", "unsafe_split", "t_", "transpose_", "squeeze_", "unsqueeze_", "detach_")
+# Torch's kernels for these only call other operations.
+_BUILT_FROM_OTHERS = (
+    *("stack", "repeat", "constant_pad_nd", "embedding", "slice_scatter", "select_scatter"),
+    *("select_backward", "slice_backward", "diagonal_backward"),
+)
+_OPERATORS = {
+    "__lshift__": "bitwise_left_shift",
+    "__ilshift__": "bitwise_left_shift_",
+    "__rshift__": "bitwise_right_shift",
+    "__irshift__": "bitwise_right_shift_",
+}
+
+
+def _tensors(values: Any) -> Iterator[Tensor]:
+    for value in values:
+        if isinstance(value, Tensor):
+            yield value
+        elif isinstance(value, list | tuple):
+            yield from _tensors(value)
+
+
+@cache
+def _is_composite(op: Any) -> bool:
+    return torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _IMPLICIT)
+
+
+class _Tracer(OperationMode):
+    def __init__(self, stream: Stream) -> None:
+        super().__init__()
+        self.graph = Graph()
+        self.history: list[tuple[Any, ...]] = []
+        """Everything that the loops depend on, for each operation that the step itself called."""
+        self._stream = stream
+        self._depth = 0
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is torch.ops.aten.lift_fresh.default and args[0].untyped_storage().resizable():
+            # torch.tensor([...]) gets here, and so does torch.from_numpy, whose memory is not torch's.
+            self.graph.find(args[0], captured=False, constant=True)
+            self.history.append((func, args[0].numpy().tobytes()))
+        if not self._depth:
+            self.history.append((func, self._describe(args), self._describe(list(kwargs.items()))))
+        self._depth += 1
+        try:
+            return self._dispatch(func, args, kwargs)
+        finally:
+            self._depth -= 1
+
+    def _describe(self, value: Any) -> Any:
+        if isinstance(value, Tensor):
+            contents = self.graph.find(value)
+            where = contents.storage.data_ptr() if contents.captured else -contents.number
+            return where, value.dtype, value.storage_offset(), value.shape, value.stride()
+        if isinstance(value, list | tuple):
+            return [self._describe(item) for item in value]
+        return None if isinstance(value, torch.Generator) else repr(value)
+
+    def _dispatch(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        name = op.overloadpacket.__name__
+        if _is_composite(op):
+            with self:
+                return op._op_dk(_IMPLICIT, *args, **kwargs)
+        if op.is_view or name in _VIEWS or op.namespace == "profiler":
+            return op(*args, **kwargs)
+        if torch.Tag.data_dependent_output in op.tags:
+            raise host_read_error(str(op))
+        if name in _FILLS:
+            return self._fill(op, _FILLS[name], args, kwargs)
+        inputs = [self.graph.find(x) for x in _tensors((*args, *kwargs.values()))]
+        if op.namespace == "aten" and not is_random(op) and all(x.constant for x in inputs):
+            result = op(*args, **kwargs)
+            for x in _tensors([result]):
+                self.graph.find(x, captured=False, constant=True)
+            for contents in inputs if op._schema.is_mutable else ():
+                contents.buffer = contents.fill = None
+            return result
+        with self:
+            return self._lower(op, name, args, kwargs)
+
+    def _fill(self, op: Any, kind: str, args: Any, kwargs: dict[str, Any]) -> Tensor:
+        if "out" in kwargs:
+            raise CompileError(f"The numba backend cannot lower {op}.")
+        x = op(*args, **kwargs)
+        if kind == "empty":
+            x.untyped_storage().fill_(0)
+        value = args[-1] if kind == "full" else kind == "ones"
+        self.graph.find(x, captured=False, constant=True).fill = x.dtype, value
+        return x
+
+    def _lower(self, op: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        if can_draw(op):
+            return draw(self._stream, op, args, kwargs)
+        if op.namespace == "aten":
+            name = _OPERATORS.get(name, name)
+            outputs = [argument.name for argument in op._schema.arguments if argument.is_out]
+            if name in RULES and not outputs:
+                return RULES[name](self.graph, *args, **kwargs)
+            if name in RULES and len(outputs) == 1 and kwargs[outputs[0]].numel():
+                return self.graph.write(kwargs.pop(outputs[0]), RULES[name](self.graph, *args, **kwargs))
+            if name.endswith("_") and name[:-1] in RULES:
+                return self.graph.write(args[0], RULES[name[:-1]](self.graph, *args, **kwargs))
+            if name in _BUILT_FROM_OTHERS or name.startswith("_foreach_"):
+                return op.redispatch(_CPU, *args, **kwargs)
+        if torch.Tag.dynamic_output_shape in op.tags:
+            raise CompileError(f"The shape of the result of {op} depends on values.")
+        return self._decompose(op, args, kwargs)
+
+    def _decompose(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        decomposition = torch._decomp.decomposition_table.get(op)
+        try:
+            result = decomposition(*args, **kwargs) if decomposition and not is_random(op) else NotImplemented
+        except (CompileError, RecursionError) as error:
+            raise CompileError(f"The numba backend cannot lower {op}.") from error
+        if result is NotImplemented:
+            raise CompileError(f"The numba backend cannot lower {op}.")
+        return result
+
+
+def _trace_once(fn: Callable[[], None], stream: Stream) -> _Tracer:
+    tracer = _Tracer(stream)
+    with tracing(), tracer:
+        fn()
+    return tracer
+
+
+def trace(fn: Callable[[], None], stream: Stream) -> list[Loop]:
+    """The loops of `fn`, in order."""
+    first, second = _trace_once(fn, stream), _trace_once(fn, stream)
+    if first.history != second.history:
+        pairs = zip([*first.history, ("its end",)], [*second.history, ("its end",)], strict=False)
+        operation = next(a[0] for a, b in pairs if a != b)
+        raise CompileError(
+            f"The step differs from one call to the next, at {operation}: it depends on Python state or on "
+            "a generator that is not torch's. Keep what changes in tensors and update them in place."
+        )
+    return first.graph.loops
