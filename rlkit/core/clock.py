@@ -17,15 +17,17 @@ class Clock:
 class Ticker:
     """Fires once at each multiple of `every`, however many of them one vector step passes."""
 
-    def __init__(self, every: int, unit: Unit = "steps") -> None:
+    def __init__(self, clock: Clock, every: int, unit: Unit = "steps") -> None:
+        self._clock = clock
         self._every = every
         self._counts_steps = unit == "steps"
-        self._fired = 0
+        self._fired = getattr(clock, unit) // every
 
-    def due(self, clock: Clock) -> int:
+    def due(self) -> int:
         """How many multiples have passed since the last call."""
-        passed = (clock.steps if self._counts_steps else clock.episodes) // self._every
-        due, self._fired = passed - self._fired, passed
+        passed = (self._clock.steps if self._counts_steps else self._clock.episodes) // self._every
+        due = passed - self._fired
+        self._fired = passed
         return due
 
     def state_dict(self) -> dict[str, int]:

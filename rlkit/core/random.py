@@ -26,6 +26,8 @@ class Stream:
 
     def __init__(self, seed: int, device: torch.device | str = "cpu") -> None:
         self.state = torch.tensor(seed, dtype=torch.int64, device=device)
+        self.deterministic = False
+        """True during a deterministic prediction, when a part that adds noise must leave it out."""
 
     def _bits(self, shape: tuple[int, ...], count: int) -> Tensor:
         size = math.prod(shape)

@@ -1,0 +1,153 @@
+"""What a spec is handed when it builds its part."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rlkit.core.clock import Clock, Ticker, Unit
+from rlkit.core.layout import Layout
+from rlkit.core.memory import MemoryBudget
+from rlkit.core.meter import LossMeter
+from rlkit.core.protocols import Compiled, ExplorationSchedule, Stateful
+from rlkit.core.random import Stream, derive_seed
+from rlkit.core.state import KeptTensor
+
+T = TypeVar("T")
+
+
+@dataclass
+class _Uncompiled:
+    run: Callable[[], None]
+
+
+@dataclass
+class Ledger:
+    """Everything that parts have taken from one context and its children."""
+
+    state: dict[str, Stateful] = field(default_factory=dict)
+    parts: dict[str, Any] = field(default_factory=dict)
+    streams: list[Stream] = field(default_factory=list)
+    refreshers: list[Callable[[], None]] = field(default_factory=list)
+    memory: MemoryBudget = field(default_factory=MemoryBudget)
+    meter: LossMeter | None = None
+
+    @contextmanager
+    def drawing_from(self, source: Stream, deterministic: bool) -> Iterator[None]:
+        """Lend every stream the state of `source`, so that predicting leaves training's streams alone."""
+        states = [stream.state for stream in self.streams]
+        try:
+            for stream in self.streams:
+                stream.state, stream.deterministic = source.state, deterministic
+            yield
+        finally:
+            for stream, state in zip(self.streams, states, strict=True):
+                stream.state, stream.deterministic = state, False
+
+
+@dataclass(frozen=True)
+class Context:
+    """Facts about the agent, and the source of a part's tensors, streams and compiled steps.
+
+    Whatever a part takes from its context is named by the part's path, is on the right device, and is
+    saved and restored with the agent.
+    """
+
+    layout: Layout
+    seed: int = 0
+    gamma: float = 0.99
+    n_steps: int = 1
+    n_envs: int = 1
+    needs_next_action: bool = False
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    clock: Clock = field(default_factory=Clock)
+    encoder: nn.Module | None = None
+    """The user's own encoder, if the agent was given one."""
+    compiler: Callable[[Callable[[], None], Stream], Compiled] | None = None
+    path: str = ""
+    ledger: Ledger = field(default_factory=Ledger)
+
+    def child(self, name: str) -> "Context":
+        """The context of a part within this one."""
+        return replace(self, path=f"{self.path}.{name}" if self.path else name)
+
+    def keep(self, name: str, part: T) -> T:
+        """Save `part` with the agent if it has a `state_dict`."""
+        if isinstance(part, Stateful):
+            path = self.child(name).path
+            if self.ledger.state.setdefault(path, part) is not part:
+                raise ValueError(f"two parts are named {path!r}; give each its own name or child context")
+        return part
+
+    def build(self, name: str, spec: Any, *arguments: Any) -> Any:
+        """Build the part of a spec under `name`, and keep its state."""
+        with self.child(name).seeded():
+            part = self.ledger.parts[self.child(name).path] = spec.build(self.child(name), *arguments)
+        return self.keep(name, part.to(self.device) if isinstance(part, nn.Module) else part)
+
+    @contextmanager
+    def seeded(self) -> Iterator[None]:
+        """Let torch's initialisers draw from this path's seed, and put the global generator back after."""
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(derive_seed(self.seed, self.path))
+            yield
+
+    def stream(self, name: str = "random") -> Stream:
+        """A random stream of this part's own."""
+        stream = Stream(derive_seed(self.seed, self.child(name).path), self.device)
+        self.ledger.streams.append(stream)
+        return self.keep(name, stream)
+
+    def zeros(
+        self,
+        name: str,
+        *shape: int,
+        dtype: torch.dtype = torch.float32,
+        used_rows: Callable[[], int] | None = None,
+    ) -> Tensor:
+        """A tensor of state. With `used_rows`, only that many leading rows are saved."""
+        if self.device.type == "cpu":
+            # NumPy takes zeroed pages from the system as they are written; torch.zeros touches them all.
+            tensor = torch.from_numpy(np.zeros(shape, torch.empty(0, dtype=dtype).numpy().dtype))
+        else:
+            tensor = torch.zeros(shape, dtype=dtype, device=self.device)
+        return self.keep(name, KeptTensor(tensor, used_rows)).tensor
+
+    def reserve(self, size: int, what: str, advice: str) -> None:
+        """Claim `size` bytes before allocating them; raises `TooLargeError` if they cannot fit."""
+        self.ledger.memory.reserve(size, self.device, what, advice)
+
+    def ticker(self, name: str, every: int, unit: Unit = "steps") -> Ticker:
+        """Counts the multiples of `every` that the agent's clock passes."""
+        return self.keep(name, Ticker(self.clock, every, unit))
+
+    def scheduled(self, schedule: ExplorationSchedule) -> Tensor:
+        """A scalar tensor that follows `schedule` as the agent learns."""
+        tensor = torch.zeros((), device=self.device)
+        on_host = self.device.type == "cpu"
+        write = partial(tensor.numpy().reshape(1).data.__setitem__, 0) if on_host else tensor.fill_
+        clock, level, counts_steps = self.clock, schedule.level, schedule.unit == "steps"
+
+        def refresh() -> None:
+            write(level(clock.steps if counts_steps else clock.episodes))
+
+        refresh()
+        self.ledger.refreshers.append(refresh)
+        return tensor
+
+    @property
+    def losses(self) -> LossMeter:
+        """Where a learner reports each update's loss. One that is not finite stops the run."""
+        if self.ledger.meter is None:
+            self.ledger.meter = self.ledger.state["losses"] = LossMeter(self.device)
+        return self.ledger.meter
+
+    def compile(self, name: str, step: Callable[[], None]) -> Compiled:
+        """Hand `step` to the agent's backend. It takes no arguments and changes tensors in place."""
+        stream = self.stream(f"{name}-random")
+        return _Uncompiled(step) if self.compiler is None else self.compiler(step, stream)

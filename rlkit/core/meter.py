@@ -1,0 +1,40 @@
+"""The running mean of the loss, added to by compiled steps and read by the loop."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+class LossMeter:
+    def __init__(self, device: torch.device) -> None:
+        self._totals = torch.zeros(2, dtype=torch.float64, device=device)
+        self._host = self._totals if device.type == "cpu" else torch.zeros(2, dtype=torch.float64)
+        self.seen: Any = self._host.numpy().data
+        """The sum and count as the host last saw them. The sum is not finite after a divergence."""
+
+    def add(self, loss: Tensor) -> None:
+        """Traced."""
+        self._totals[0].add_(loss.detach())
+        self._totals[1].add_(1)
+
+    def download(self) -> None:
+        if self._host is not self._totals:
+            self._host.copy_(self._totals)
+
+    def take_mean(self) -> float:
+        """The mean since the last call; NaN if there was no update."""
+        self.download()
+        total, count = self.seen
+        if math.isfinite(total):  # A divergence is left for the loop to find.
+            self.clear()
+        return total / count if count else math.nan
+
+    def clear(self) -> None:
+        self.seen[0] = self.seen[1] = 0.0
+        if self._host is not self._totals:
+            self._totals.zero_()
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return {"totals": self._totals}

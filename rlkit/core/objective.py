@@ -1,0 +1,40 @@
+"""The TD objective, shared by every learner."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from rlkit.core.backup import Evaluator, RuleInputs, mixture, pick
+from rlkit.core.data import Atoms, Batch
+from rlkit.core.protocols import Policy, QNetwork, TargetRule, ValueModel
+
+
+@dataclass(frozen=True)
+class Objective:
+    """A rule, a value model and the behaviour policy at its current `level`. Both methods are traced."""
+
+    rule: TargetRule
+    value: ValueModel
+    policy: Policy
+    level: Tensor
+
+    def target(self, batch: Batch, online: QNetwork, target: QNetwork) -> Atoms:
+        """The mixture `[B, K * M]` that the batch's actions should predict. It carries no gradient."""
+
+        def evaluator(network: QNetwork) -> Evaluator:
+            return lambda obs: self.value.atoms(network(obs))
+
+        def behaviour(q: Tensor, mask: Tensor) -> Tensor:
+            return self.policy.probabilities(q, mask, self.level)
+
+        from_online = evaluator(online)
+        from_target = from_online if target is online else evaluator(target)
+        with torch.no_grad():
+            step = RuleInputs(batch, from_online, from_target, behaviour)
+            return mixture(self.rule.backup(step), step.next_atoms, batch.reward, batch.discount)
+
+    def loss(self, raw: Tensor, batch: Batch, target: Atoms) -> tuple[Tensor, Tensor]:
+        """The importance-weighted mean loss of outputs `[B, A, N]`, and each row's unweighted error `[B]`."""
+        loss, error = self.value.loss(pick(raw, batch.action), target)
+        return (batch.weight * loss).mean(), error.detach()

@@ -1,0 +1,75 @@
+"""State trees: what parts hand over to be saved, and how it gets back into them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from rlkit.core.errors import CheckpointError
+from rlkit.core.protocols import Stateful
+
+
+@dataclass(frozen=True)
+class Prefix:
+    """A large tensor of which only the first `rows` were ever written, and so need saving."""
+
+    tensor: Tensor
+    rows: int
+
+
+@dataclass(frozen=True)
+class KeptTensor:
+    """One tensor as a stateful part."""
+
+    tensor: Tensor
+    used_rows: Callable[[], int] | None = None
+
+    def state_dict(self) -> dict[str, Tensor | Prefix]:
+        return {"data": self.tensor if self.used_rows is None else Prefix(self.tensor, self.used_rows())}
+
+
+def collect(parts: Mapping[str, Stateful]) -> dict[str, Any]:
+    """The state of each part, by its path."""
+    return {path: part.state_dict() for path, part in parts.items()}
+
+
+def restore(parts: Mapping[str, Stateful], stored: Mapping[str, Any]) -> None:
+    """Put what `collect` gave back into freshly built parts. Tensors are filled in place.
+
+    Each array in `stored` is still on disk, and has `shape`, `read()` and `read_into(tensor)`.
+    """
+    _require_same_keys(parts, stored, "the agent")
+    for path, part in parts.items():
+        state = _fill(part.state_dict(), stored[path], path)
+        if hasattr(part, "load_state_dict"):
+            part.load_state_dict(state)
+
+
+def _require_same_keys(expected: Mapping[str, Any], stored: Mapping[str, Any], path: str) -> None:
+    if different := set(expected) ^ set(stored):
+        names = ", ".join(sorted(map(str, different))[:5])
+        raise CheckpointError(f"the saved state and {path} do not have the same parts: {names}")
+
+
+def _fill(template: Any, stored: Any, path: str) -> Any:
+    if isinstance(stored, dict):
+        known = template if isinstance(template, Mapping) else {}
+        if known and all(isinstance(value, Tensor | Prefix) for value in known.values()):
+            _require_same_keys(known, stored, path)
+        return {key: _fill(known.get(key), value, f"{path}.{key}") for key, value in stored.items()}
+    if isinstance(stored, list | tuple):
+        matches = isinstance(template, list | tuple) and len(template) == len(stored)
+        templates = template if matches else [None] * len(stored)
+        return type(stored)(_fill(*pair, path) for pair in zip(templates, stored, strict=True))
+    if stored is None or isinstance(stored, str | int | float):
+        return stored
+    if isinstance(template, Prefix):
+        _fill(template.tensor[: stored.shape[0]], stored, path)
+        return template.tensor
+    if not isinstance(template, Tensor):
+        return stored.read()
+    if template.shape != stored.shape:
+        raise CheckpointError(f"{path} was saved with shape {stored.shape}, not {tuple(template.shape)}")
+    stored.read_into(template)
+    return template
