@@ -1,0 +1,1 @@
+"""Specs, their slots, the plugin hook and the registry."""

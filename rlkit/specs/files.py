@@ -1,0 +1,117 @@
+"""Spec files: YAML 1.2, of which JSON is a part."""
+
+import io
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+from ruamel.yaml import YAML, YAMLError, events, nodes
+from ruamel.yaml.error import MarkedYAMLError
+
+from rlkit.core.errors import SpecError
+
+MAX_BYTES = 64 * 1024
+MAX_DEPTH = 32
+MAX_VALUES = 10_000
+
+
+def _yaml() -> YAML:
+    return YAML(typ="safe", pure=True)
+
+
+@dataclass(frozen=True)
+class Document:
+    """The mapping in a file, and its source, to point at the line of a mistake."""
+
+    name: str
+    source: bytes
+    data: dict[str, Any]
+
+    def place(self, path: Sequence[str | int]) -> str:
+        """The file, and the line of the deepest key of `path` that it holds."""
+        node, line = _yaml().compose(io.BytesIO(self.source)), None
+        for name in path:
+            pairs = node.value if isinstance(node, nodes.MappingNode) else []
+            if found := [pair for pair in pairs if pair[0].value == name]:
+                line, node = found[0][0].start_mark.line + 1, found[0][1]
+        return self.name if line is None else f"{self.name}, line {line}"
+
+
+def read_document(path: str | os.PathLike[str]) -> Document:
+    name = os.fspath(path)
+    try:
+        with open(path, "rb") as file:
+            source = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise SpecError(f"cannot read {name}: {error.strerror}") from None
+    data = parse_yaml(source, name)
+    if data is not None and not (isinstance(data, dict) and all(isinstance(key, str) for key in data)):
+        raise SpecError(f"{name}: expected lines of `field: value`, with a space after each colon")
+    return Document(name, source, data or {})
+
+
+def parse_yaml(source: bytes, name: str) -> Any:
+    """The value of a YAML text, refused if it is past the limits on size, depth or values."""
+    if len(source) > MAX_BYTES:
+        raise SpecError(f"{name} is larger than the limit of {MAX_BYTES // 1024} KiB")
+    try:
+        _check_extent(source, name)
+        return _yaml().load(io.BytesIO(source))
+    except MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        hint = " (indent with spaces, not tabs)" if "'\\t'" in str(error.problem) else ""
+        raise SpecError(f"{name}{line}: {error.problem}{hint}") from None
+    except SpecError:
+        raise
+    except (YAMLError, ValueError, TypeError) as error:
+        raise SpecError(f"{name} is not YAML or JSON in UTF-8: {str(error).splitlines()[0]}") from None
+
+
+def _check_extent(source: bytes, name: str) -> None:
+    """Count on the parser's events, before anything is built. An alias counts as all that it repeats."""
+    sizes: dict[str, int] = {}
+    opened: list[tuple[str, int]] = []
+    count = 0
+    for event in _yaml().parse(io.BytesIO(source)):
+        if isinstance(event, events.AliasEvent):
+            count += sizes.get(event.anchor, 1)
+        elif isinstance(event, events.ScalarEvent):
+            count += 1
+        elif isinstance(event, events.CollectionStartEvent):
+            opened.append((event.anchor, count))
+            sizes[event.anchor] = MAX_VALUES + 1  # An alias inside its own anchor never ends.
+            count += 1
+        elif isinstance(event, events.CollectionEndEvent):
+            anchor, start = opened.pop()
+            sizes[anchor] = count - start
+        if len(opened) > MAX_DEPTH:
+            raise SpecError(f"{name} is nested deeper than the limit of {MAX_DEPTH} levels")
+        if count > MAX_VALUES:
+            raise SpecError(f"{name} holds more than the limit of {MAX_VALUES:,} values")
+
+
+def to_yaml(data: Mapping[str, Any]) -> str:
+    yaml, text = _yaml(), io.StringIO()
+    yaml.default_flow_style = False
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.representer.add_representer(
+        list, lambda dumper, items: dumper.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=True)
+    )
+    yaml.dump(dict(data), text)
+    return text.getvalue()
+
+
+def explain(error: ValidationError, document: Document | None = None) -> SpecError:
+    """A validation error as one short line for each mistake, with its place in `document`."""
+    lines = []
+    for detail in error.errors():
+        message = detail["msg"].removeprefix("Value error, ")
+        if detail["type"] not in ("value_error", "missing"):
+            message = f"{message}, not {str(detail['input'])[:60]!r}"
+        path = [*detail["loc"], *re.findall(r"^unknown field '(.*?)'", message)]
+        parts = [document and document.place(path), ".".join(map(str, detail["loc"])), message]
+        lines.append(": ".join(filter(None, parts)))  # type: ignore[arg-type]
+    return SpecError("\n".join(lines))
