@@ -1,0 +1,1 @@
+"""The built-in parts, one file for each slot."""

@@ -1,0 +1,119 @@
+"""From the leaves of an observation to one vector of features."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rlkit.core.context import Context
+from rlkit.core.data import Observation, leaves_of
+from rlkit.core.layout import Leaf
+
+
+class OneHot(nn.Module):
+    """Labels `[B, ...]` as one block of indicators for each element."""
+
+    element: Tensor
+    label: Tensor
+
+    def __init__(self, context: Context, leaf: Leaf) -> None:
+        super().__init__()
+        counts = [int(high) + 1 for high in np.broadcast_to(leaf.high, leaf.shape).flat]
+        context.reserve(
+            sum(counts) * 1024, "the one-hot observation", "Use a table, or an encoder of your own."
+        )
+        self.register_buffer(
+            "element", torch.as_tensor(np.repeat(range(leaf.size), counts)), persistent=False
+        )
+        self.register_buffer("label", torch.cat([torch.arange(count) for count in counts]), persistent=False)
+
+    def forward(self, labels: Tensor) -> Tensor:
+        labels = labels.reshape(len(labels), -1)
+        return ((labels if labels.shape[1] == 1 else labels[:, self.element]) == self.label).float()
+
+
+class Flatten(nn.Module):
+    def __init__(self, leaf: Leaf) -> None:
+        super().__init__()
+        self._leaf = leaf
+
+    def forward(self, values: Tensor) -> Tensor:
+        return as_float(values, self._leaf).reshape(len(values), -1)
+
+
+def as_float(values: Tensor, leaf: Leaf) -> Tensor:
+    """A leaf's values in float32; the bytes of an image are scaled to [0, 1]."""
+    is_picture = leaf.image_axes is not None and leaf.dtype == "uint8" and leaf.high.max() > 1
+    return values.float() / float(leaf.high.max()) if is_picture else values.float()
+
+
+class Standardize(nn.Module):
+    """Centres and scales each element by its statistics over the first `steps` steps."""
+
+    count: Tensor
+    mean: Tensor
+    squares: Tensor
+    shift: Tensor
+    scale: Tensor
+
+    def __init__(self, size: int, steps: int) -> None:
+        super().__init__()
+        self._steps = steps
+        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(size, dtype=torch.float64))
+        self.register_buffer("squares", torch.zeros(size, dtype=torch.float64))
+        self.register_buffer("shift", torch.zeros(size))
+        self.register_buffer("scale", torch.ones(size))
+
+    def forward(self, values: Tensor) -> Tensor:
+        score = (values.reshape(len(values), -1).float() - self.shift) * self.scale
+        # Values far outside the early range are compressed, not clipped, so they stay distinct.
+        return score * torch.rsqrt(1 + 0.1 * score.abs())
+
+    def observe(self, values: Tensor, live: Tensor) -> None:
+        """Welford's update, for a batch."""
+        weight = (live & (self.count < self._steps)).double()[:, None]
+        values = values.reshape(len(values), -1).double()
+        self.count.add_(weight.sum())
+        count = self.count.clamp(min=1)
+        before = weight * (values - self.mean)
+        self.mean.add_(before.sum(0) / count)
+        self.squares.add_((before * (values - self.mean)).sum(0))
+        deviation = (self.squares / count).clamp(min=0).sqrt()
+        # An element that has not varied is scaled by its size, and one that is always zero not at all.
+        size = self.mean.abs()
+        spread = torch.where(deviation > 1e-7 * size + 1e-30, deviation, torch.where(size > 1e-30, size, 1.0))
+        self.shift.copy_(self.mean)
+        self.scale.copy_(1 / spread)
+
+
+class Features(nn.Module):
+    """Joins the features of every leaf: labels one-hot, images by `convolve`, the rest flattened."""
+
+    def __init__(
+        self, context: Context, standardize_steps: int, convolve: Callable[[Leaf], nn.Module] | None
+    ) -> None:
+        super().__init__()
+
+        def encoder(leaf: Leaf) -> nn.Module:
+            if leaf.categorical:
+                return OneHot(context, leaf)
+            if leaf.image_axes is not None:
+                return convolve(leaf) if convolve else Flatten(leaf)
+            if standardize_steps and leaf.dtype != "bool":
+                return Standardize(leaf.size, standardize_steps)
+            return Flatten(leaf)
+
+        self._names = list(context.layout.leaves)
+        self.leaves = nn.ModuleList(map(encoder, context.layout.leaves.values()))
+
+    def forward(self, obs: Observation) -> Tensor:
+        leaves = leaves_of(obs)
+        features = [encode(leaves[name]) for name, encode in zip(self._names, self.leaves, strict=True)]
+        return features[0] if len(features) == 1 else torch.cat(features, dim=1)
+
+    def observe(self, obs: Observation, live: Tensor) -> None:
+        for name, encode in zip(self._names, self.leaves, strict=True):
+            if isinstance(encode, Standardize):
+                encode.observe(leaves_of(obs)[name], live)

@@ -1,0 +1,54 @@
+"""The built-in presets, as the fields of an `AgentSpec`."""
+
+from typing import Any
+
+_TABULAR: dict[str, Any] = {
+    "network": "table",
+    "learner": {
+        "kind": "tabular",
+        "learning_rate": {"kind": "linear", "start": 0.5, "end": 0.05, "duration": 50_000},
+    },
+    "exploration": 0.1,
+}
+
+_REPLAY: dict[str, Any] = {
+    "kind": "replay",
+    "batch_size": 64,
+    "learning_rate": {"kind": "linear", "start": 1e-3, "end": 5e-5, "duration": 50_000},
+}
+
+_NATURE: dict[str, Any] = {
+    "network": {"kind": "auto", "hidden": [64, 64], "layer_norm": True, "standardize_steps": 10_000},
+    "learner": {**_REPLAY, "target_sync": {"kind": "periodic", "every": 250}},
+    "exploration": {"kind": "linear", "start": 1.0, "end": 0.02, "duration": 10_000},
+}
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "default": {
+        "network": {
+            "kind": "auto",
+            "hidden": [128, 128],
+            "layer_norm": True,
+            "standardize_steps": 20_000,
+            "head": "dueling",
+        },
+        "target": "double",
+        "learner": {
+            "kind": "replay",
+            "batch_size": 64,
+            "learning_rate": {"kind": "linear", "start": 1e-3, "end": 1e-4, "duration": 100_000},
+            "target_sync": {"kind": "polyak", "tau": 0.01},
+        },
+        "exploration": {"kind": "linear", "start": 1.0, "end": 0.02, "duration": 20_000},
+        "gamma": 0.995,
+        "n_steps": 3,
+    },
+    "q-learning": _TABULAR,
+    "sarsa": {**_TABULAR, "target": "sarsa"},
+    "expected-sarsa": {**_TABULAR, "target": "expected-sarsa"},
+    "double-q-learning": {**_TABULAR, "network": {"kind": "table", "tables": 2}, "target": "double"},
+    "dqn": {**_NATURE, "learner": {**_REPLAY, "target_sync": "none"}},
+    "nature-dqn": _NATURE,
+    "double-dqn": {**_NATURE, "target": "double"},
+    "dueling-dqn": {**_NATURE, "network": {**_NATURE["network"], "head": "dueling"}, "target": "double"},
+}
