@@ -1,0 +1,1 @@
+"""Assembling, training, evaluating and saving agents."""

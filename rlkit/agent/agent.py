@@ -1,0 +1,309 @@
+"""The agent that users hold."""
+
+import logging
+import os
+from collections.abc import Iterable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import nn
+
+from rlkit.agent.arguments import require_count, resolve_seed
+from rlkit.agent.callbacks import CallbackLike, Dispatcher, as_callbacks
+from rlkit.agent.checkpoint import Contents, blaming, read_checkpoint, versions_for, write_checkpoint
+from rlkit.agent.interrupts import deferring_interrupt
+from rlkit.agent.loop import Loop
+from rlkit.agent.model import Model
+from rlkit.agent.placement import CPU, choose_backend, gains_from_gpu, parse_device
+from rlkit.agent.predictor import Predictor
+from rlkit.agent.spec import AgentSpec, SpecLike, resolve_spec
+from rlkit.agent.training import build_training
+from rlkit.core.clock import Clock
+from rlkit.core.context import Context
+from rlkit.core.errors import CheckpointError, EnvError, SpecError
+from rlkit.core.state import collect, restore
+from rlkit.envs import Envs, Spaces, is_safe_id, open_envs
+from rlkit.specs.spec import parts_of
+
+log = logging.getLogger("rlkit")
+Path = str | os.PathLike[str]
+
+
+class Agent:
+    """A value-based agent for an env with discrete actions.
+
+    Args:
+        env: An id, an env, a function that makes one, or a vector env.
+        spec: An `AgentSpec`, a preset's name or a spec file.
+        seed: Fixes everything random in the agent and its envs. By default a fresh one, kept in `seed`.
+        n_envs: How many copies of an id or a function to step together.
+        device: `auto` takes a GPU where there is one and the network is large enough to gain from it.
+        backend: `numba`, `cuda-graph` or `eager`. `auto` compiles what it can; naming one makes that a must.
+        encoder: A module from observations to features `[B, F]`, in place of the network's own. It is copied.
+    """
+
+    def __init__(
+        self,
+        env: Any,
+        spec: SpecLike = "default",
+        *,
+        seed: int | None = None,
+        n_envs: int | None = None,
+        device: str | torch.device = "auto",
+        backend: str = "auto",
+        encoder: nn.Module | None = None,
+    ) -> None:
+        spec, seed = resolve_spec(spec), resolve_seed(seed)
+        envs = open_envs(env, n_envs=n_envs, seed=seed)
+        with ExitStack() as on_failure:
+            on_failure.callback(envs.close)
+            self._assemble(spec, envs.spaces, seed, Clock(), device, backend, encoder)
+            self._attach(envs)
+            on_failure.pop_all()
+
+    def _assemble(
+        self,
+        spec: AgentSpec,
+        spaces: Spaces,
+        seed: int,
+        clock: Clock,
+        device: str | torch.device,
+        backend: str,
+        encoder: nn.Module | None,
+    ) -> None:
+        """Build all that predicting needs."""
+        if not isinstance(encoder, nn.Module | None):
+            raise SpecError(f"encoder must be a torch.nn.Module object, not {encoder!r}")
+
+        def model_on(device: torch.device) -> Model:
+            facts = spec.gamma, spec.n_steps, 1, spec.target.needs_next_action
+            return Model(spec, Context(spaces.layout, seed, *facts, device, clock, encoder))
+
+        model = model_on(CPU if device == "auto" else parse_device(device))
+        may_move = device == "auto" and backend != "numba" and torch.cuda.is_available()
+        if may_move and (backend == "cuda-graph" or gains_from_gpu(model.network, spaces.layout)):
+            model = model_on(parse_device("cuda"))
+        self.spec, self.spaces, self.seed, self.device = spec, spaces, seed, model.context.device
+        self.model, self._clock, self._backend = model, clock, backend
+        self.predictor = Predictor(model, compiles=choose_backend(backend, self.device) != "eager")
+        self.env_id: str | None = None
+        """The id that makes the agent's env, if one does."""
+        self.n_envs = 1
+        self._loop: Loop | None = None
+        self._unopened: tuple[Path, dict[str, Any]] | None = None
+
+    def _attach(self, envs: Envs) -> Loop:
+        """Build all that training needs, and restore it if a checkpoint holds it."""
+        loop = Loop(build_training(self.model, envs, self._backend))
+        if self._unopened is not None and envs.n_envs != self.n_envs:
+            log.warning(
+                "The agent was saved with %d envs and now has %d, so it keeps its weights but starts a new "
+                "replay and optimiser.",
+                *(self.n_envs, envs.n_envs),
+            )
+        elif self._unopened is not None:
+            path, state = self._unopened
+            with blaming(path):
+                restore(loop.training.context.ledger.state, state)
+        self._loop, self._unopened, self.env_id, self.n_envs = loop, None, envs.env_id, envs.n_envs
+        return loop
+
+    def default_env(self) -> str:
+        """The agent's env id, if making it runs nothing that a stranger's checkpoint could have chosen."""
+        if self.env_id is None:
+            raise EnvError("this agent's env was not made from a plain id, so pass the env as `env=`")
+        if self._loop is None and not is_safe_id(self.env_id):
+            raise EnvError(
+                f"the checkpoint names the env {self.env_id!r}, and making it would import a module. "
+                "If you trust that module, name the env yourself"
+            )
+        return self.env_id
+
+    def _open(self, env: Any) -> Loop:
+        is_one_recipe = isinstance(env, str) or callable(env)
+        n_envs = self.n_envs if is_one_recipe else None
+        return self._attach(open_envs(env, n_envs=n_envs, seed=self.seed, spaces=self.spaces))
+
+    @property
+    def num_timesteps(self) -> int:
+        """Environment steps so far, over all envs."""
+        return self._clock.steps
+
+    @property
+    def num_episodes(self) -> int:
+        return self._clock.episodes
+
+    @property
+    def backend(self) -> str:
+        """What runs the training steps: `eager`, `numba` or `cuda-graph`."""
+        return self._loop.training.backend if self._loop else choose_backend(self._backend, self.device)
+
+    @property
+    def network(self) -> nn.Module:
+        """The online network. Its `state_dict()` is always current."""
+        return self.model.network
+
+    @property
+    def epsilon(self) -> float:
+        """The exploration level now."""
+        return self.model.exploration_level()
+
+    @property
+    def recent_returns(self) -> list[float]:
+        """Of the latest 100 training episodes."""
+        return list(self._loop.recent_returns) if self._loop else []
+
+    @property
+    def loop(self) -> Loop:
+        """The training state. A loaded agent makes its env and reads its replay when this is first needed."""
+        return self._loop or self._open(self.default_env())
+
+    def learn(
+        self,
+        total_timesteps: int | None = None,
+        *,
+        episodes: int | None = None,
+        callback: CallbackLike | Iterable[CallbackLike] | None = None,
+        progress_bar: bool = False,
+    ) -> Self:
+        """Train for this many more steps or episodes; with both, until the first is reached.
+
+        Splitting a run over several calls, or over a `save` and a `load`, does not change it.
+        """
+        if total_timesteps is None and episodes is None:
+            raise SpecError("learn needs total_timesteps or episodes")
+        steps = None if total_timesteps is None else require_count("total_timesteps", total_timesteps)
+        episodes = None if episodes is None else require_count("episodes", episodes)
+        callbacks, loop = as_callbacks(callback), self.loop
+        if progress_bar:
+            from rlkit.agent.progress import ProgressBar
+
+            callbacks.append(ProgressBar())
+        loop.aim(steps, episodes)
+        if steps and not self.num_timesteps:
+            self._point_out_futility(steps)
+        with deferring_interrupt(self.stop), ExitStack() as ending:
+            for watcher in callbacks:
+                watcher.on_start(self)
+                ending.push(partial(_end, watcher, self))
+            loop.training.prepare()
+            loop.run(Dispatcher(self, callbacks))
+        return self
+
+    def _point_out_futility(self, steps: int) -> None:
+        for part in parts_of(self.spec):
+            for reason in part.advise(self.spec, steps):
+                log.warning("This run of %s steps is too short to learn: %s.", f"{steps:,}", reason)
+
+    def stop(self) -> None:
+        """End `learn` after the step in progress. Safe in a callback, a signal handler or another thread."""
+        if self._loop:
+            self._loop.stop()
+
+    def trains_on(self, env: Any) -> bool:
+        """Whether `env` is the very object that the agent steps when it learns."""
+        return (
+            self._loop is not None
+            and getattr(env, "unwrapped", env) is self._loop.training.envs.source.unwrapped
+        )
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = True,
+        action_masks: Any = None,
+    ) -> tuple[Any, None]:
+        """The action for one observation, or an array of them for a batch; and None, as no policy has memory.
+
+        Unless `deterministic`, it explores as in training. `action_masks` marks the legal actions.
+        """
+        leaves, mask, batched = self.spaces.encode(observation, action_masks)
+        return self.spaces.decode(self.predictor(leaves, mask, deterministic)[1], batched), None
+
+    def q_values(self, observation: Any) -> np.ndarray:
+        """`[A]` for one observation and `[B, A]` for a batch, illegal actions included."""
+        leaves, _, batched = self.spaces.encode(observation)
+        q = self.predictor(leaves, None, True)[0]
+        return (q if batched else q[0]).copy()
+
+    def save(self, path: Path, *, weights_only: bool = False) -> None:
+        """Write one file, atomically. It resumes exactly; with `weights_only` it is small, for sharing."""
+        training = self._unopened and self._unopened[1]
+        if self._loop and not weights_only:
+            training = collect(self._loop.training.context.ledger.state)
+        contents = Contents(
+            versions=versions_for(self.spec),
+            spec=self.spec.model_dump(mode="json"),
+            spaces=self.spaces.to_json(),
+            env_id=self.env_id,
+            n_envs=self.n_envs,
+            seed=self.seed,
+            steps=self._clock.steps,
+            episodes=self._clock.episodes,
+            own_encoder=self.model.context.encoder is not None,
+            model=collect(self.model.context.ledger.state),
+            training=None if weights_only else training,
+        )
+        write_checkpoint(path, contents)
+
+    @classmethod
+    def load(
+        cls,
+        path: Path,
+        env: Any = None,
+        *,
+        device: str | torch.device = "auto",
+        backend: str = "auto",
+        encoder: nn.Module | None = None,
+    ) -> Self:
+        """Open a checkpoint. Nothing in it is run or imported.
+
+        Without `env`, the env is made from its saved id, and the replay read, only if the agent learns on.
+        """
+        saved, agent = read_checkpoint(path), cls.__new__(cls)
+        with blaming(path):
+            if saved.own_encoder and encoder is None:
+                raise CheckpointError(
+                    "it was trained with an encoder of your own. Pass one like it as `encoder=`"
+                )
+            spec, spaces = AgentSpec.model_validate(saved.spec), Spaces.from_json(saved.spaces)
+            agent._assemble(
+                spec, spaces, saved.seed, Clock(saved.steps, saved.episodes), device, backend, encoder
+            )
+            restore(agent.model.context.ledger.state, saved.model)
+        agent.env_id, agent.n_envs = saved.env_id, saved.n_envs
+        agent._unopened = None if saved.training is None else (path, saved.training)
+        if env is not None:
+            agent._open(env)
+        return agent
+
+    def snapshot(self) -> Self:
+        """A separate agent with this one's weights as they are now, and none of its replay."""
+        twin, clock = type(self).__new__(type(self)), Clock(self.num_timesteps, self.num_episodes)
+        twin._assemble(
+            self.spec, self.spaces, self.seed, clock, self.device, self._backend, self.model.context.encoder
+        )
+        twin.network.load_state_dict(self.network.state_dict())
+        twin.env_id, twin.n_envs = self.env_id, self.n_envs
+        return twin
+
+    def close(self) -> None:
+        """Close the envs that the agent made."""
+        if self._loop:
+            self._loop.training.envs.close()
+
+    def __repr__(self) -> str:
+        spec = self.spec
+        parts = f"{spec.network.kind} network, {spec.target.kind} target, {spec.learner.kind} learner"
+        return (
+            f"<Agent for {self.env_id or 'its env'}: {parts}; {self.num_timesteps:,} steps; {self.backend}>"
+        )
+
+
+def _end(callback: Any, agent: Agent, error_type: type[BaseException] | None, *_: Any) -> None:
+    callback.on_end(agent, error_type is not None)

@@ -1,0 +1,65 @@
+"""The part of an agent that predicts: it needs no env and no replay."""
+
+import torch
+from torch import Tensor, nn
+
+from rlkit.agent.spec import AgentSpec
+from rlkit.core.backup import hide_illegal
+from rlkit.core.context import Context
+from rlkit.core.data import Observation, blank_observation
+from rlkit.core.errors import SpecError
+from rlkit.core.objective import Objective
+from rlkit.core.random import Stream
+from rlkit.core.weights import flat_weights
+
+
+class Model:
+    """The network, the value model and the policy. Its methods on tensors are traced."""
+
+    def __init__(self, spec: AgentSpec, context: Context) -> None:
+        self.spec, self.context = spec, context
+        self.network = self._build_network(context)
+        self.value = context.build("value", spec.value)
+        self.policy = context.build("policy", spec.policy)
+        self.level = context.scheduled(spec.exploration)
+        self._check_outputs()
+
+    def _build_network(self, context: Context) -> nn.Module:
+        network: nn.Module = context.build("network", self.spec.network, self.spec.value).eval()
+        flat_weights(network)  # Now, before any compiled step holds the parameters' addresses.
+        return network
+
+    def _check_outputs(self) -> None:
+        context = self.context
+        expected = (2, context.layout.n_actions, self.spec.value.outputs)
+        with torch.no_grad(), context.ledger.drawing_from(Stream(0, context.device), True), context.seeded():
+            shape = tuple(self.network(blank_observation(context.layout, 2, context.device)).shape)
+        if shape != expected:
+            raise SpecError(
+                f"network {self.spec.network.kind!r} gives {shape} for two observations, but value "
+                f"{self.spec.value.kind!r} needs [batch, actions, outputs] = {expected}"
+            )
+
+    def copy_network(self, context: Context) -> nn.Module:
+        # The first network's claim on memory already counts this one.
+        with context.ledger.memory.unclaimed():
+            network = self._build_network(context)
+        network.load_state_dict(self.network.state_dict())
+        return network
+
+    def objective(self, context: Context) -> Objective:
+        return Objective(context.build("target", self.spec.target), self.value, self.policy, self.level)
+
+    def exploration_level(self) -> float:
+        """Not traced."""
+        schedule = self.spec.exploration
+        return schedule.level(getattr(self.context.clock, schedule.unit))
+
+    @torch.no_grad()
+    def q_values(self, obs: Observation) -> Tensor:
+        """`[B, A]`."""
+        return self.value.atoms(self.network(obs)).mean()
+
+    def explore(self, q: Tensor, mask: Tensor, stream: Stream) -> Tensor:
+        """Actions `[B]` drawn from the policy at its current level."""
+        return stream.choice(self.policy.probabilities(hide_illegal(q, mask), mask, self.level))

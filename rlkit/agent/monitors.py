@@ -1,0 +1,92 @@
+"""The built-in callbacks."""
+
+import math
+import os
+from collections import deque
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from rlkit.agent.agent import Agent
+from rlkit.agent.arguments import require_count
+from rlkit.agent.callbacks import Callback, EpisodeRecord
+from rlkit.agent.evaluation import Evaluation, evaluate
+from rlkit.core.errors import SpecError
+
+
+class Checkpoint(Callback):
+    """Saves to `path` every `every` steps, and when `learn` ends without an error.
+
+    With `{step}` in the path, each save has its own file.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], every: int = 50_000) -> None:
+        self._path, self.every = os.fspath(path), every
+
+    def on_step(self, agent: Agent) -> None:
+        agent.save(self._path.replace("{step}", str(agent.num_timesteps)))
+
+    def on_end(self, agent: Agent, failed: bool) -> None:
+        if not failed:
+            self.on_step(agent)
+
+
+class EvalCallback(Callback):
+    """Evaluates the greedy agent every `every` steps, always on the same seed, and keeps the best.
+
+    Args:
+        env: By default a new copy of the agent's own.
+        path: Where the best agent's weights are saved.
+        stop_at: A mean return at which training stops.
+    """
+
+    def __init__(
+        self,
+        env: Any = None,
+        *,
+        every: int = 10_000,
+        episodes: int = 10,
+        seed: int = 0,
+        path: str | os.PathLike[str] | None = None,
+        stop_at: float | None = None,
+    ) -> None:
+        self.every, self._episodes = every, require_count("episodes", episodes, least=1)
+        self._env, self._seed, self._path, self._stop_at = env, seed, path, stop_at
+        self.history: list[tuple[int, Evaluation]] = []
+        """Each evaluation, with the step at which it was made."""
+        self.best: Agent | None = None
+        self.best_mean = -math.inf
+
+    def on_start(self, agent: Agent) -> None:
+        if self._env is None:
+            self._env = agent.default_env()
+        elif agent.trains_on(self._env):
+            raise SpecError("EvalCallback was given the very env that the agent trains on. Give it another")
+        # A resumed run must not replace a better agent from before the break.
+        if self.best is None and agent.num_timesteps and self._path and Path(self._path).exists():
+            self.best = Agent.load(self._path, device=agent.device, encoder=agent.model.context.encoder)
+            self.best_mean = self._evaluate(self.best).mean
+
+    def _evaluate(self, agent: Agent) -> Evaluation:
+        return evaluate(agent, self._env, self._episodes, seed=self._seed)
+
+    def on_step(self, agent: Agent) -> bool:
+        result = self._evaluate(agent)
+        self.history.append((agent.num_timesteps, result))
+        if result.mean > self.best_mean:
+            self.best, self.best_mean = agent.snapshot(), result.mean
+            if self._path is not None:
+                agent.save(self._path, weights_only=True)
+        return self._stop_at is None or result.mean < self._stop_at
+
+
+class StopAtReturn(Callback):
+    """Stops when the mean return of the latest `window` training episodes reaches `target`."""
+
+    def __init__(self, target: float, window: int = 20) -> None:
+        self._target = target
+        self._returns: deque[float] = deque(maxlen=require_count("window", window, least=1))
+
+    def on_episode(self, agent: Agent, episode: EpisodeRecord) -> bool:
+        self._returns.append(episode.total_reward)
+        return len(self._returns) != self._returns.maxlen or fmean(self._returns) < self._target

@@ -1,0 +1,156 @@
+"""Assembling what only training needs, and compiling its steps."""
+
+import copy
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rlkit.agent.model import Model
+from rlkit.agent.placement import CPU, HostReplay, Mirror, choose_backend
+from rlkit.backends import BackendName, Step, get_backend
+from rlkit.core.context import Context, Ledger
+from rlkit.core.data import Transition, leaves_of, map_tensors, observation_of
+from rlkit.core.errors import CompileError, TooLargeError
+from rlkit.core.protocols import Learner, ReplayBuffer
+from rlkit.core.random import Stream
+from rlkit.envs import Envs
+from rlkit.specs.slots import LearnerParts
+
+
+class Training:
+    """The learner and its buffer, and the two steps that join them to the envs."""
+
+    def __init__(self, model: Model, envs: Envs, backend: BackendName) -> None:
+        self.model, self.envs, self._backend = model, envs, get_backend(backend)
+        self.backend = backend
+        self._steps: list[Step] = []
+        self.context = context = replace(
+            model.context,
+            n_envs=envs.n_envs,
+            path="training",
+            compiler=self._compile,
+            ledger=Ledger(memory=copy.deepcopy(model.context.ledger.memory)),
+        )
+        self.losses = context.losses
+        self.inputs, self.outputs = Mirror(context.device), Mirror(context.device)
+        self._obs = observation_of({name: self.inputs(array) for name, array in envs.obs.items()})
+        self._mask, self._first = self._mirror_mask(envs.mask), self.inputs(envs.first)
+        self._transition = self._bind_transition(context)
+        self._exploring = context.stream("exploration")
+
+        parts = LearnerParts(
+            model.network, model.objective(context), self._build_buffer(), model.copy_network
+        )
+        self.learner: Learner = context.build("learner", model.spec.learner, parts)
+        self.act = context.compile("act", self._act)
+        self.observe = context.compile("observe", self._observe)
+
+    def _mirror_mask(self, mask: Any) -> Tensor:
+        return (
+            self.inputs(mask)
+            if self.context.layout.masked
+            else torch.from_numpy(mask).to(self.context.device)
+        )
+
+    def _bind_transition(self, context: Context) -> Transition:
+        envs, mirror = self.envs, self.inputs
+        needs_next = context.needs_next_action
+        return Transition(
+            obs=map_tensors(torch.clone, self._obs),
+            mask=self._mask.clone(),
+            first=self._first.clone(),
+            action=self.outputs(envs.action),
+            reward=mirror(envs.reward),
+            next_obs=observation_of({name: mirror(array) for name, array in envs.next_obs.items()}),
+            next_mask=self._mirror_mask(envs.next_mask),
+            next_action=context.zeros("next-action", envs.n_envs, dtype=torch.int64) if needs_next else None,
+            terminated=mirror(envs.terminated),
+            truncated=mirror(envs.truncated),
+            live=mirror(envs.live),
+        )
+
+    def _build_buffer(self) -> ReplayBuffer | None:
+        spec, context = self.model.spec.buffer, self.context
+        if spec is None:
+            return None
+        try:
+            buffer: ReplayBuffer = context.build("buffer", spec)
+        except TooLargeError:
+            if context.device == CPU:
+                raise
+            return HostReplay(replace(context, device=CPU).build("buffer", spec), context.device)
+        return buffer
+
+    def _act(self) -> None:
+        """Traced. Choose each env's action, and note where it was taken."""
+        step = self._transition
+        action = self.model.explore(self.model.q_values(self._obs), self._mask, self._exploring)
+        if step.next_action is not None:
+            action = torch.where(self._first, action, step.next_action)
+        step.action.copy_(action)
+        step.mask.copy_(self._mask)
+        step.first.copy_(self._first)
+        for name, leaf in leaves_of(step.obs).items():
+            leaf.copy_(leaves_of(self._obs)[name])
+
+    def _observe(self) -> None:
+        """Traced. Hand the step that the envs have just made to the learner."""
+        step, network = self._transition, self.model.network
+        if step.next_action is not None:
+            q = self.model.q_values(step.next_obs)
+            step.next_action.copy_(self.model.explore(q, step.next_mask, self._exploring))
+        if (observe := getattr(network, "observe", None)) is not None:
+            observe(step.obs, step.live)
+        self.learner.observe(step)
+
+    def _compile(self, step: Callable[[], None], stream: Stream) -> Step:
+        parts = {**self.model.context.ledger.parts, **self.context.ledger.parts}
+        before = _python_state(parts)
+        self._steps.append(self._backend.compile(torch.no_grad()(step), stream))
+        after = _python_state(parts)
+        if changed := [name for name, value in before.items() if after.get(name) != value]:
+            raise CompileError(
+                f"a traced method changes {changed[0]}, which is not a tensor changed in place"
+            )
+        return self._steps[-1]
+
+    def prepare(self) -> None:
+        """Do the slow part of compiling, if it is still to do."""
+        while self._steps:
+            self._steps[-1].prepare()
+            self._steps.pop()
+
+
+def _python_state(parts: dict[str, Any]) -> dict[str, Any]:
+    """What a compiled step would never change again: plain attributes, and which tensor a name holds."""
+    state: dict[str, Any] = {}
+    for path, part in parts.items():
+        for inner, owner in part.named_modules() if isinstance(part, nn.Module) else [("", part)]:
+            attributes = {
+                **getattr(owner, "__dict__", {}),
+                **(getattr(owner, "__pydantic_private__", None) or {}),
+            }
+            for name, value in {**attributes, **getattr(owner, "_buffers", {})}.items():
+                key = ".".join(filter(None, (path, inner, name)))
+                if isinstance(value, int | float | str):
+                    state[key] = repr(value)
+                elif isinstance(value, Tensor):
+                    state[key] = id(value)
+                elif isinstance(value, list | dict | set):
+                    state[key] = len(value)
+    return state
+
+
+def build_training(model: Model, envs: Envs, backend: str) -> Training:
+    """On `auto`, a step that cannot be compiled puts the whole agent on the eager backend."""
+    try:
+        return Training(model, envs, choose_backend(backend, model.context.device))
+    except CompileError as error:
+        if backend != "auto":
+            raise
+        logging.getLogger("rlkit").warning("Running on the eager backend: %s", error)
+    return Training(model, envs, "eager")
