@@ -24,8 +24,8 @@ class Actions:
         self.sizes = _sizes(space)
         if len(self.sizes) > MAX_PARTS or math.prod(self.sizes) > MAX_ACTIONS:
             raise EnvError(
-                f"The action space {space} has more than {MAX_ACTIONS:,} actions or {MAX_PARTS} parts, and each "
-                "action needs a Q-value. Offer fewer with gymnasium.wrappers.TransformAction."
+                f"The action space {space} has more than {MAX_ACTIONS:,} actions or {MAX_PARTS} parts, "
+                "and each action needs a Q-value. Offer fewer with gymnasium.wrappers.TransformAction."
             )
         self.count = math.prod(self.sizes)
         self.is_product = not isinstance(space, spaces.Discrete)

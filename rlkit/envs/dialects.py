@@ -62,6 +62,8 @@ class GymnasiumDialect:
 
     def step(self, actions: np.ndarray) -> Outcome:
         obs, reward, terminated, truncated, infos = self._step(actions)
+        if self.mode is not AutoresetMode.SAME_STEP and "final_obs" in infos:
+            raise Violation("it gives info['final_obs'], but its metadata['autoreset_mode'] is not SAME_STEP")
         return Outcome(obs, reward, reward, terminated, truncated, infos)
 
     def info_masks(self, infos: Any, restarted: list[int]) -> Any:
@@ -95,10 +97,10 @@ class SB3Dialect:
             env = env.venv
         self._core = env
         names = [type(wrapper).__name__ for wrapper in wrappers]
-        kind = type(env).__name__
-        self._has_members = kind in ("DummyVecEnv", "SubprocVecEnv")
-        self.is_remote = kind == "SubprocVecEnv"
-        self.layers = names + (layer_names(self.call("__str__")[0]) if self._has_members else [kind])
+        kinds = [kind.__name__ for kind in type(env).__mro__]
+        in_process, self.is_remote = "DummyVecEnv" in kinds, "SubprocVecEnv" in kinds
+        self._has_members = in_process or self.is_remote
+        self.layers = names + (layer_names(self.call("__str__")[0]) if self._has_members else kinds[:1])
         self.stack_axis = self._stack_axis(wrappers)
         self.time_limit = env.get_attr("_max_episode_steps")[0] if self.has("_max_episode_steps") else None
         strict = self.has("allow_early_resets") and not all(env.get_attr("allow_early_resets"))
@@ -106,7 +108,7 @@ class SB3Dialect:
         self._normalizer = next((w for w in wrappers if hasattr(type(w), "get_original_reward")), None)
         above = names[: wrappers.index(self._normalizer)] if self._normalizer else []
         self._reports_are_true = "VecMonitor" not in above
-        self._step = _keeping_finals(self.source.step, env) if kind == "DummyVecEnv" else self.source.step
+        self._step = _keeping_finals(self.source.step, env) if in_process else self.source.step
 
     def _stack_axis(self, wrappers: list[Any]) -> int | None:
         transposed = False
@@ -123,7 +125,12 @@ class SB3Dialect:
         return None if transposed else find_stack_axis(self.layers[len(wrappers) :])
 
     def has(self, name: str) -> bool:
-        return self._has_members and all(self._core.env_method("has_wrapper_attr", name))
+        if self._has_members:  # a worker dies if it is asked for an attribute that it lacks
+            return all(self._core.env_method("has_wrapper_attr", name))
+        try:
+            return all(value is not None for value in self._core.get_attr(name))
+        except (AttributeError, NotImplementedError):
+            return False
 
     def call(self, name: str) -> Any:
         return self._core.env_method(name)

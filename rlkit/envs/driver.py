@@ -22,7 +22,11 @@ _KEEP_OBSERVATIONS = {
 
 
 class Driver(Protocol):
-    """Steps one kind of env, and writes what happens into the arrays of an `Envs`."""
+    """Steps one kind of env, and writes what happens into the arrays of an `Envs`.
+
+    It keeps no reference to the `Envs`: a cycle would leave ALE's threads to the garbage collector, which
+    crashes or hangs if it comes upon them in a forked process.
+    """
 
     source: Any
     n_envs: int
@@ -39,12 +43,12 @@ class Driver(Protocol):
 
     def attach(self, envs: "Envs") -> None: ...
 
-    def reset(self, seed: int) -> None:
+    def reset(self, envs: "Envs", seed: int) -> None:
         """Resets env i with `seed + i`."""
 
-    def restart(self, env: int, seed: int) -> None: ...
+    def restart(self, envs: "Envs", env: int, seed: int) -> None: ...
 
-    def step(self) -> int:
+    def step(self, envs: "Envs") -> int:
         """Returns the number of live transitions."""
 
     def render(self) -> Any: ...

@@ -25,8 +25,8 @@ class Envs:
     """Made by `open_envs`. Write `action`, call `step`, and read the rest. Every array is `[E, ...]`.
 
     Where each env stands: `obs`, `mask`, and `first` (whether `obs` starts an episode).
-    The last step: `reward`, `next_obs` and `next_mask` (the true final ones at an episode's end), `terminated`,
-    `truncated` (never both), and `live`, which is False where the step only reset the env.
+    The last step: `reward`, `next_obs` and `next_mask` (the true final ones at an episode's end),
+    `terminated`, `truncated` (never both), and `live`, which is False where the step only reset the env.
     """
 
     def __init__(
@@ -71,7 +71,7 @@ class Envs:
             if len(journal.log) > journal.max_bytes:
                 journal.drop_oldest()
         try:
-            count = self._driver.step()
+            count = self._driver.step(self)
         except Violation as violation:
             raise self._explained(violation, f"at step {self.steps + 1}") from None
         self.steps += count
@@ -84,7 +84,7 @@ class Envs:
     def _reset(self, seed: int) -> None:
         self.returns[:], self.lengths[:] = [0.0] * self.n_envs, [0] * self.n_envs
         try:
-            self._driver.reset(seed)
+            self._driver.reset(self, seed)
         except Violation as violation:
             raise self._explained(violation, f"after {self.steps} steps") from None
 
@@ -145,7 +145,6 @@ class Envs:
             journal.interval, self._recording, self.finished = settings
         self.steps = steps
         if obstacle is None:
-            journal.load_state_dict(saved)
             return
         logging.getLogger("rlkit").warning(
             "The resume is not exact, and %s starts new episodes: %s.", self.name, obstacle
@@ -174,7 +173,7 @@ class Envs:
             for env in np.flatnonzero(start_rows == row).tolist() if row in start_row_set else ():
                 if row or generations[env] != oldest:
                     self.returns[env], self.lengths[env] = 0.0, 0
-                    self._driver.restart(env, journal.first_seed(generations[env]) + env)
+                    self._driver.restart(self, env, journal.first_seed(generations[env]) + env)
                 if self._fingerprint(env) != saved["fingerprints"][env]:
                     return "the same seed gave another observation"
             if row < len(actions):
@@ -185,6 +184,7 @@ class Envs:
         pairs += [(value, place[key]) for key, value in reached.items()]
         if not all(np.array_equal(ours, theirs) for ours, theirs in pairs):
             return "the same seed and actions gave other observations or rewards"
+        journal.load_state_dict(saved)
         return None
 
     def render(self) -> Any:

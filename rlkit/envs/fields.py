@@ -11,12 +11,15 @@ from gymnasium import spaces
 
 from rlkit.core.errors import EnvError
 from rlkit.core.layout import PLAIN, Leaf
-from rlkit.envs.guards import Violation, numbers, require
+from rlkit.envs.guards import Violation, all_true, numbers, require
 
 Path = tuple[str | int, ...]
 
 # Below this many numbers, Python's sum over a memoryview finds a NaN or an infinity sooner than NumPy does.
-SMALL = 96
+SMALL = 48
+MAX_NUMBERS = 2**24
+MAX_LEAVES = 10_000
+MAX_DEPTH = 32
 _MIN_SIDE = 5
 _MIN_SIDE_WITHOUT_CHANNELS = 16
 
@@ -36,7 +39,7 @@ class Field:
     @cached_property
     def start(self) -> Any:
         """The env's own value for label 0."""
-        return getattr(self.space, "start", 0)
+        return np.asarray(getattr(self.space, "start", 0), np.int64)
 
     def pick(self, obs: Any) -> Any:
         """This leaf's part of one observation, or of a batch in a vector env's form."""
@@ -68,7 +71,7 @@ class Field:
         good = (array >= self.start) & (array <= self.start + top)
         if array.dtype.kind == "f":
             good &= array == np.floor(array)
-        if not good.all():
+        if not all_true(good):
             require(good, array, self.label, f"a whole number within {self.space}")
         return array.astype(np.int64) - self.start if leaf.categorical else array.astype(leaf.dtype)
 
@@ -81,18 +84,24 @@ def fields_of(space: spaces.Space, stack_axis: int | None) -> dict[str, Field]:
         while name in fields or (path and name == PLAIN):
             name += "_"
         fields[name] = Field(path, part, _leaf(part, stack_axis))
+    if len(fields) > MAX_LEAVES or sum(field.leaf.size for field in fields.values()) > MAX_NUMBERS:
+        raise EnvError(
+            f"An observation has more than {MAX_LEAVES:,} parts or {MAX_NUMBERS:,} numbers. Make it smaller."
+        )
     if not fields:
         raise EnvError(f"The observation space {space} is empty. Give the agent something to observe.")
     return fields
 
 
 def _walk(space: spaces.Space, path: Path) -> Iterator[tuple[Path, spaces.Space]]:
+    if len(path) > MAX_DEPTH:
+        raise EnvError(f"The observation space is nested more than {MAX_DEPTH} deep. Make it flatter.")
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for key, part in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
             if not isinstance(key, str | int):
                 raise EnvError(f"The observation space has the key {key!r}. Use strings as keys.")
             yield from _walk(part, (*path, key))
-    else:
+    elif 0 not in (getattr(space, "shape", None) or ()):
         yield path, space
 
 

@@ -5,6 +5,7 @@ import importlib
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
@@ -13,6 +14,7 @@ from rlkit.core.errors import EnvError
 
 _ATARI_ENTRY_POINT = "ale_py.env:AtariEnv"
 _MAX_ID_LENGTH = 1_000
+_CELL_PIXELS = 32
 
 
 def is_safe_id(env_id: str) -> bool:
@@ -88,16 +90,22 @@ def make_env(spec: EnvSpec, render_mode: str | None) -> gymnasium.Env:
         if str(spec.entry_point).startswith("gymnasium.envs.box2d"):
             raise _missing(spec.id, "box2d") from error
         raise EnvError(f"Cannot make the env {spec.id}: {error}") from error
-    return _ForgetLastAction(env) if spec.namespace == "MinAtar" else env
+    return _MinAtar(env) if spec.namespace == "MinAtar" else env
 
 
-class _ForgetLastAction(gymnasium.Wrapper):
-    """MinAtar's sticky action outlives a reset, so without this a seed would not decide the episode."""
+class _MinAtar(gymnasium.Wrapper):
+    """Makes a MinAtar game seed and render as other envs do."""
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        if seed is not None:
+        if seed is not None:  # the sticky action would outlive the reset
             self.get_wrapper_attr("game").last_action = 0
         return self.env.reset(seed=seed, options=options)
+
+    def render(self) -> Any:
+        frame: Any = self.env.render()
+        if self.render_mode != "rgb_array":
+            return frame
+        return (frame * 255).astype(np.uint8).repeat(_CELL_PIXELS, axis=0).repeat(_CELL_PIXELS, axis=1)
 
 
 def id_of(env: gymnasium.Env) -> str | None:

@@ -1,7 +1,7 @@
 """What it takes to bring envs back to where they are: each one's last seed, and the actions since.
 
-Seeding costs more than a step (on ALE, as much as 250 steps), and replaying costs as much as playing. So an env
-is given a new seed at the first episode that starts `interval` steps or more after its last one.
+Seeding costs more than a step (on ALE, as much as 250 steps), and replaying costs as much as playing. So an
+env is given a new seed at the first episode that starts `interval` steps or more after its last one.
 """
 
 import hashlib
@@ -80,7 +80,9 @@ class Journal:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.seed = state["seed"]
-        self.generations, self.played = list(state["generations"]), list(state["played"])
-        self.starts, self.fingerprints = list(state["starts"]), list(state["fingerprints"])
+        self.seed = int(state["seed"])
+        self.generations, self.played, self.starts[:], self.fingerprints = (
+            np.array(state[key], np.int64).reshape(len(self.starts)).tolist()
+            for key in ("generations", "played", "starts", "fingerprints")
+        )
         self.log[:] = np.asarray(state["actions"], np.int64).tobytes()

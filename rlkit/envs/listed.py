@@ -37,32 +37,32 @@ class ListDriver:
         self.mask_source: MaskSource = None
         self._mask_methods = [_attribute(env, MASK_METHOD) for env in members]
         self._ended: list[int] = []
+        self._infos: list[dict[str, Any]] = [{} for _ in members]
 
     def attach(self, envs: "Envs") -> None:
-        self._envs = envs
         actions = envs.spaces.actions
         self._decode = actions.one if actions.is_product or actions.start else None
         self._rows = list(zip(range(self.n_envs), self._members, envs.after.writers, strict=True))
         # A memoryview reads or writes one item several times faster than its array does.
-        self._action, self._reward = envs.action.data, envs.reward.data
+        self._action = envs.action.data
+        self._reward: Any = envs.reward.data
         self._terminated, self._truncated, self._first = (
             envs.terminated.data,
             envs.truncated.data,
             envs.first.data,
         )
-        envs.infos = self._infos = [{} for _ in self._members]
+        envs.infos = self._infos
 
-    def reset(self, seed: int) -> None:
+    def reset(self, envs: "Envs", seed: int) -> None:
         for row in range(self.n_envs):
-            self._infos[row] = self._start(row, seed + row, find_mask=row == 0)
+            self._infos[row] = self._start(envs, row, seed + row, find_mask=row == 0)
         self._ended = list(range(self.n_envs))
 
-    def restart(self, env: int, seed: int) -> None:
-        self._start(env, seed)
+    def restart(self, envs: "Envs", env: int, seed: int) -> None:
+        self._start(envs, env, seed)
         self._ended.append(env)
 
-    def _start(self, row: int, seed: int | None, find_mask: bool = False) -> dict[str, Any]:
-        envs = self._envs
+    def _start(self, envs: "Envs", row: int, seed: int | None, find_mask: bool = False) -> dict[str, Any]:
         result = self._members[row].reset(seed=seed)
         try:
             obs, info = checked_reset(result)
@@ -84,8 +84,8 @@ class ListDriver:
             return info.get(MASK_KEY)
         return obs[MASK_KEY] if self.mask_source == "key" else self._mask_methods[row]()
 
-    def step(self) -> int:
-        envs, ended = self._envs, self._ended
+    def step(self, envs: "Envs") -> int:
+        ended = self._ended
         while ended:
             row = ended.pop()
             self._terminated[row] = self._truncated[row] = self._first[row] = False
@@ -121,7 +121,7 @@ class ListDriver:
         envs.now.memory[:] = envs.after.memory
         for row in ended:
             envs.end_episode(row, self._infos[row].get("episode"))
-            self._start(row, envs.journal.seed_if_due(row))
+            self._start(envs, row, envs.journal.seed_if_due(row))
         return self.n_envs
 
     def render(self) -> Any:

@@ -1,6 +1,7 @@
 """Chooses the driver for whatever a user gives as an env."""
 
 from contextlib import ExitStack
+from copy import copy
 from dataclasses import replace
 from numbers import Integral
 from reprlib import repr as brief
@@ -34,8 +35,8 @@ def open_envs(
     """Opens an id, an env, a vector env or a function that makes either, and resets env i with `seed + i`.
 
     `n_envs` defaults to 1, or to a vector env's own count. `spaces` are a loaded agent's, which the env must
-    fit. With `for_evaluation`, nothing is recorded for resuming. `render_mode` is for ids: anything else keeps
-    the mode it was made with.
+    fit. With `for_evaluation`, nothing is recorded for resuming. `render_mode` is for ids: anything else
+    keeps the mode it was made with.
     """
     if n_envs is not None:
         if isinstance(n_envs, bool) or not isinstance(n_envs, Integral) or not 1 <= n_envs <= MAX_ENVS:
@@ -78,7 +79,9 @@ def open_envs(
             recording=not for_evaluation,
         )
         on_failure.pop_all()
-    own.layout = replace(own.layout, masked=driver.mask_source is not None)
+    if driver.mask_source and not envs.spaces.layout.masked:  # only a reset shows whether there are masks
+        envs.spaces = copy(envs.spaces)
+        envs.spaces.layout = replace(envs.spaces.layout, masked=True)
     return envs
 
 

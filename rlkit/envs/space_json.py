@@ -6,11 +6,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rlkit.envs.fields import compact
+from rlkit.envs.fields import MAX_DEPTH, MAX_LEAVES, MAX_NUMBERS, compact
 
-MAX_NUMBERS = 2**24
-MAX_SPACES = 10_000
-MAX_DEPTH = 32
 _DTYPES = {np.dtype(code).name for code in "?bBhHiIqQefd"}
 
 
@@ -26,7 +23,7 @@ def space_to_json(space: Any) -> dict[str, Any]:
     if isinstance(space, spaces.MultiDiscrete):
         return {"type": "MultiDiscrete", **data, "n": _to_list(space.nvec), "start": _to_list(space.start)}
     if isinstance(space, spaces.MultiBinary):
-        return {"type": "MultiBinary", **data}
+        return {"type": "MultiBinary", **data, "n": np.asarray(space.n).tolist()}
     low, high = _to_list(space.low, space.bounded_below), _to_list(space.high, space.bounded_above)
     return {"type": "Box", **data, "low": low, "high": high}
 
@@ -41,12 +38,11 @@ class SpaceReader:
     """Builds spaces within one budget of size. Bad data raises whatever Python or Gymnasium makes of it."""
 
     def __init__(self) -> None:
-        self._numbers = self._spaces = 0
+        self._numbers = self._leaves = 0
 
     def read(self, data: dict[str, Any], depth: int = 0) -> spaces.Space:
-        self._spaces += 1
-        if depth > MAX_DEPTH or self._spaces > MAX_SPACES:
-            raise ValueError(f"more than {MAX_SPACES:,} spaces or {MAX_DEPTH} levels")
+        if depth > MAX_DEPTH:
+            raise ValueError(f"more than {MAX_DEPTH} levels")
         kind = data["type"]
         if kind == "Dict":
             return spaces.Dict([(key, self.read(part, depth + 1)) for key, part in data["items"]])
@@ -56,15 +52,16 @@ class SpaceReader:
         if len(shape) > MAX_DEPTH or any(type(n) is not int or n < 0 for n in shape) or dtype not in _DTYPES:
             raise ValueError("a bad shape or dtype")
         self._numbers += math.prod(max(n, 1) for n in shape)
-        if self._numbers > MAX_NUMBERS:
-            raise ValueError(f"more than {MAX_NUMBERS:,} numbers in one observation")
+        self._leaves += 1
+        if self._numbers > MAX_NUMBERS or self._leaves > MAX_LEAVES:
+            raise ValueError(f"more than {MAX_LEAVES:,} parts or {MAX_NUMBERS:,} numbers")
         if kind == "Discrete":
             return spaces.Discrete(data["n"], start=data["start"])
         if kind == "MultiDiscrete":
             counts, start = (_from_list(data[key], shape, dtype) for key in ("n", "start"))
             return spaces.MultiDiscrete(counts, dtype=dtype, start=start)
         if kind == "MultiBinary":
-            return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
+            return spaces.MultiBinary(shape[0] if type(data["n"]) is int else shape)
         if kind == "Box":
             return _box(data["low"], data["high"], shape, dtype)
         raise ValueError("an unknown type of space")

@@ -110,7 +110,7 @@ class Spaces:
             raise
 
     def decode(self, indices: np.ndarray, batched: bool) -> Any:
-        """What the env's `step` takes for the action `indices` `[B]`; without its batch axis unless `batched`."""
+        """What the env's `step` takes for `indices` `[B]`: a batch of actions, or else the only one."""
         return self.actions.table[indices] if batched else self.actions.one(indices.item(0))
 
     def to_json(self) -> dict[str, Any]:

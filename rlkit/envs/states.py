@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from math import isfinite
-from operator import index
+from operator import index, le
 from typing import Any
 
 import numpy as np
 
 from rlkit.envs.actions import EMPTY_MASK, MASK_KEY
 from rlkit.envs.fields import SMALL, Field
-from rlkit.envs.guards import Violation
+from rlkit.envs.guards import Violation, all_true
 from rlkit.envs.spaces import Spaces
 
 Writer = Callable[[Any], None]
@@ -79,7 +79,7 @@ class States:
 def _leaf_writer(field: Field, array: np.ndarray, row: int) -> Writer:
     """Writes a value that is plainly right at once, and leaves every other to `Field.convert`."""
     leaf, target = field.leaf, array[row, ...]
-    shape, dtype, flat = leaf.shape, field.space.dtype, target.reshape(-1).data
+    shape, is_small, flat = leaf.shape, leaf.size < SMALL, target.reshape(-1).data
 
     def write_any(value: Any) -> None:
         target[...] = field.convert(value)[0]
@@ -94,10 +94,17 @@ def _leaf_writer(field: Field, array: np.ndarray, row: int) -> Writer:
         else:
             write_any(value)
 
-    def write_short_floats(value: Any) -> None:
-        if type(value) is np.ndarray and value.dtype is dtype and value.shape == shape:
+    def write_labels(value: Any) -> None:
+        if type(value) is np.ndarray and value.dtype.kind == "i" and value.shape == shape:
             target[...] = value
-            if isfinite(sum(flat)):
+            if all(map(le, unsigned, tops)):  # a negative label reads as a huge one
+                return
+        write_any(value)
+
+    def write_floats(value: Any) -> None:
+        if type(value) is np.ndarray and value.shape == shape and value.dtype.kind in "fiu":
+            target[...] = value
+            if isfinite(sum(flat)) if is_small else all_true(np.isfinite(target)):
                 return
         write_any(value)
 
@@ -111,12 +118,13 @@ def _leaf_writer(field: Field, array: np.ndarray, row: int) -> Writer:
         else:
             write_any(value)
 
-    if leaf.categorical and not shape:
+    if not leaf.categorical:
+        return write_floats if leaf.dtype == "float32" else write_bytes
+    if not shape:
         start, top = int(field.start), int(leaf.high)
         return write_label
-    if leaf.dtype == "float32":
-        return write_short_floats if leaf.size < SMALL else write_any
-    return write_any if leaf.categorical else write_bytes
+    unsigned, tops = target.reshape(-1).view(np.uint64).data, leaf.high.ravel().tolist()
+    return write_labels if is_small and not field.start.any() else write_any
 
 
 def _is_flags(array: np.ndarray) -> bool:

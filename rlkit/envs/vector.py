@@ -14,7 +14,7 @@ from rlkit.envs.guards import Violation, checked_rewards
 if TYPE_CHECKING:
     from rlkit.envs.envs import Envs
 
-# This many cut-off episodes in a row that all end where the next begins are taken for a reused array.
+# If the first so many cut-off episodes all end where the next begins, the env seems to reuse its array.
 _SUSPICIOUS_ENDINGS = 8
 
 
@@ -57,7 +57,7 @@ class Dialect(Protocol):
     def step(self, actions: np.ndarray) -> Outcome: ...
 
     def info_masks(self, infos: Any, restarted: list[int]) -> Any:
-        """Each env's `info["action_mask"]` or None, for the observations last returned. None if no env has one."""
+        """Each env's `info["action_mask"]` for the observations last returned. None if no env has one."""
 
     def final(self, infos: Any, env: int) -> tuple[Any, Any]:
         """The observation and the `info["action_mask"]` with which a same-step env's episode ended."""
@@ -78,15 +78,14 @@ class VectorDriver:
         self.mask_source: MaskSource = None
         self._resetting = np.zeros(self.n_envs, bool)
         """The next-step envs whose coming step only resets them."""
-        self._warned = False
-        self._suspicious = 0
+        self._watching_finals = dialect.is_remote
+        self._unchanged_endings = 0
 
     def attach(self, envs: "Envs") -> None:
-        self._envs = envs
         envs.returns, envs.lengths = np.zeros(self.n_envs), np.zeros(self.n_envs, np.int64)
 
-    def reset(self, seed: int) -> None:
-        envs, dialect, everyone = self._envs, self._dialect, list(range(self.n_envs))
+    def reset(self, envs: "Envs", seed: int) -> None:
+        dialect, everyone = self._dialect, list(range(self.n_envs))
         obs, envs.infos = dialect.reset(seed)
         envs.now.write_all(obs)
         in_info = dialect.info_masks(envs.infos, everyone) is not None
@@ -95,10 +94,9 @@ class VectorDriver:
         for row in everyone:
             if masks is not None:
                 envs.now.write_mask(row, masks[row])
-            self._note_started(row, seeded=True)
+            self._note_started(envs, row, seeded=True)
 
-    def restart(self, env: int, seed: int | None) -> None:
-        envs = self._envs
+    def restart(self, envs: "Envs", env: int, seed: int | None) -> None:
         obs, mask = self._dialect.reset_one(env, seed)
         try:
             envs.now.writers[env](obs)
@@ -108,14 +106,14 @@ class VectorDriver:
             mask = self._dialect.call(MASK_METHOD)[env]
         if self.mask_source:
             envs.now.write_mask(env, obs[MASK_KEY] if self.mask_source == "key" else mask)
-        self._note_started(env, seeded=seed is not None)
+        self._note_started(envs, env, seeded=seed is not None)
 
-    def _note_started(self, row: int, seeded: bool) -> None:
-        self._envs.first[row] = True
+    def _note_started(self, envs: "Envs", row: int, seeded: bool) -> None:
+        envs.first[row] = True
         # Without shared memory, Gymnasium's workers still autoreset after being reset by hand.
         self._resetting[row] &= not getattr(self.source.unwrapped, "shared_memory", True)
         if seeded:
-            self._envs.note_seeded(row)
+            envs.note_seeded(row)
 
     def _masks(self, obs: Any, infos: Any, restarted: list[int]) -> Any:
         """Each env's mask for the observations `obs`, or None if there are no masks."""
@@ -129,8 +127,8 @@ class VectorDriver:
             raise Violation(LATE_MASK)
         return [None] * self.n_envs if self.mask_source and masks is None else masks
 
-    def step(self) -> int:
-        envs, dialect = self._envs, self._dialect
+    def step(self, envs: "Envs") -> int:
+        dialect = self._dialect
         obs, reward, score, terminated, truncated, infos = dialect.step(envs.spaces.decode(envs.action, True))
         envs.infos = infos
         live = np.logical_not(self._resetting, out=envs.live)
@@ -151,7 +149,7 @@ class VectorDriver:
         envs.after.memory[:] = envs.now.memory
         for row in ended:
             if same_step:
-                self._write_final(row, *dialect.final(infos, row))
+                self._write_final(envs, row, *dialect.final(infos, row))
             envs.end_episode(row, dialect.report(infos, row))
 
         if dialect.mode is AutoresetMode.NEXT_STEP:
@@ -161,34 +159,33 @@ class VectorDriver:
         for row in envs.first.nonzero()[0].tolist():
             seed = envs.journal.seed_if_due(row)
             if seed is not None or dialect.mode is AutoresetMode.DISABLED:
-                self.restart(row, seed)
+                self.restart(envs, row, seed)
         return int(np.count_nonzero(live))
 
-    def _write_final(self, row: int, obs: Any, mask: Any) -> None:
-        envs = self._envs
+    def _write_final(self, envs: "Envs", row: int, obs: Any, mask: Any) -> None:
         try:
             envs.after.writers[row](obs)
         except Violation as violation:
             raise Violation(f"at the episode's end, {violation}", row) from None
         if self.mask_source:
             envs.after.write_mask(row, obs[MASK_KEY] if self.mask_source == "key" else mask, final=True)
-        if envs.truncated[row] and self._dialect.is_remote and not self._warned:
-            self._check_remote_final(row, mask)
+        if envs.truncated[row] and self._watching_finals:
+            self._check_remote_final(envs, row, mask)
 
-    def _check_remote_final(self, row: int, mask: Any) -> None:
+    def _check_remote_final(self, envs: "Envs", row: int, mask: Any) -> None:
         """A worker resets its env before we can look at the state that a cut-off episode bootstraps from."""
-        envs = self._envs
         unchanged = all(
             np.array_equal(envs.obs[name][row], final[row]) for name, final in envs.next_obs.items()
         )
-        self._suspicious = self._suspicious + 1 if unchanged else -np.inf  # type: ignore[assignment]
+        self._unchanged_endings += unchanged
         if self.mask_source == "method" and mask is None:
             problem = f"hides the masks of final states. Return the mask in info[{MASK_KEY!r}]"
-        elif self._suspicious >= _SUSPICIOUS_ENDINGS:
+        elif self._unchanged_endings >= _SUSPICIOUS_ENDINGS:
             problem = "seems to overwrite final observations. Have the env return a new array each time"
         else:
+            self._watching_finals = unchanged
             return
-        self._warned = True
+        self._watching_finals = False
         logging.getLogger("rlkit").warning("%s resets in another process, which %s.", envs.name, problem)
 
     def render(self) -> Any:
