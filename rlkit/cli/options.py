@@ -1,0 +1,74 @@
+"""Arguments and options that several commands share."""
+
+import os
+from collections.abc import Callable, Sequence
+from decimal import Decimal, InvalidOperation
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from rlkit.core.errors import SpecError
+
+if TYPE_CHECKING:
+    from rlkit.agent.spec import AgentSpec
+
+
+def whole_number(least: int) -> Callable[[str], int]:
+    """A parser that reads `50000`, `50_000` and `5e4` alike."""
+
+    def parse(text: str) -> int:
+        try:
+            number = Decimal(text)
+            if least <= number < 2**63 and number == int(number):
+                return int(number)
+        except InvalidOperation:
+            pass
+        raise typer.BadParameter(
+            f"expected a whole number from {least} to 2**63 - 1, such as 50000, 50_000 or 5e4, not {text!r}"
+        )
+
+    return parse
+
+
+def count_option(*names: str, help: str, least: int = 1) -> Any:
+    """For `Annotated[int, count_option(help=...)]`."""
+    return typer.Option(*names, parser=whole_number(least), metavar="N", help=help)
+
+
+Preset = Annotated[
+    str | None, typer.Option("--preset", metavar="NAME", help="A preset; `rlkit spec --list` names them.")
+]
+SpecFile = Annotated[Path | None, typer.Option("--spec", metavar="FILE", help="A spec in YAML or JSON.")]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set", metavar="FIELD=VALUE", help="Change a field, as in learner.batch_size=32. Repeatable."
+    ),
+]
+Device = Annotated[str, typer.Option(metavar="NAME", help="auto, cpu, cuda or cuda:N.")]
+Backend = Annotated[str, typer.Option(metavar="NAME", help="auto, numba, cuda-graph or eager.")]
+
+
+def build_spec(preset: str | None, file: Path | None, settings: Sequence[str] | None) -> "AgentSpec":
+    """The spec that `--preset` or `--spec` names, changed by every `--set`."""
+    if preset is not None and file is not None:
+        raise SpecError("give --preset or --spec, not both. A spec file names its preset with `preset: NAME`")
+    changes = parse_settings(settings)
+    from rlkit.agent import spec as specs
+
+    base = specs.preset("default" if preset is None else preset) if file is None else specs.load_spec(file)
+    return base.replace(**changes)
+
+
+def parse_settings(settings: Sequence[str] | None) -> dict[str, Any]:
+    """`["a.b=1"]` as `{"a.b": 1}`. A value is read as YAML."""
+    from rlkit.specs.files import parse_yaml
+
+    changes = {}
+    for setting in settings or ():
+        name, _, value = map(str.strip, setting.partition("="))
+        if not name or not value:
+            raise SpecError(f"--set takes FIELD=VALUE, such as gamma=0.9, not {setting!r}")
+        changes[name] = parse_yaml(os.fsencode(value), f"--set {name}")
+    return changes
