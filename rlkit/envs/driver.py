@@ -25,7 +25,7 @@ class Driver(Protocol):
     """Steps one kind of env, and writes what happens into the arrays of an `Envs`.
 
     It keeps no reference to the `Envs`: a cycle would leave ALE's threads to the garbage collector, which
-    crashes or hangs if it comes upon them in a forked process.
+    can crash if it comes upon them in a forked process.
     """
 
     source: Any
