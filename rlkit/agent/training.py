@@ -27,7 +27,8 @@ class Training:
     def __init__(self, model: Model, envs: Envs, backend: BackendName) -> None:
         self.model, self.envs, self._backend = model, envs, get_backend(backend)
         self.backend = backend
-        self._steps: list[Step] = []
+        self.steps: dict[str, Step] = {}
+        """Every compiled step, by its path."""
         self.context = context = replace(
             model.context,
             n_envs=envs.n_envs,
@@ -107,22 +108,21 @@ class Training:
             observe(step.obs, step.live)
         self.learner.observe(step)
 
-    def _compile(self, step: Callable[[], None], stream: Stream) -> Step:
+    def _compile(self, path: str, step: Callable[[], None], stream: Stream) -> Step:
         parts = {**self.model.context.ledger.parts, **self.context.ledger.parts}
         before = _python_state(parts)
-        self._steps.append(self._backend.compile(torch.no_grad()(step), stream))
+        self.steps[path] = self._backend.compile(torch.no_grad()(step), stream)
         after = _python_state(parts)
         if changed := [name for name, value in before.items() if after.get(name) != value]:
             raise CompileError(
                 f"a traced method changes {changed[0]}, which is not a tensor changed in place"
             )
-        return self._steps[-1]
+        return self.steps[path]
 
     def prepare(self) -> None:
         """Do the slow part of compiling, if it is still to do."""
-        while self._steps:
-            self._steps[-1].prepare()
-            self._steps.pop()
+        for step in self.steps.values():
+            step.prepare()
 
 
 def _python_state(parts: dict[str, Any]) -> dict[str, Any]:

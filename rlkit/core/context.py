@@ -68,7 +68,7 @@ class Context:
     clock: Clock = field(default_factory=Clock)
     encoder: nn.Module | None = None
     """The user's own encoder, if the agent was given one."""
-    compiler: Callable[[Callable[[], None], Stream], Compiled] | None = None
+    compiler: Callable[[str, Callable[[], None], Stream], Compiled] | None = None
     path: str = ""
     ledger: Ledger = field(default_factory=Ledger)
 
@@ -150,4 +150,6 @@ class Context:
     def compile(self, name: str, step: Callable[[], None]) -> Compiled:
         """Hand `step` to the agent's backend. It takes no arguments and changes tensors in place."""
         stream = self.stream(f"{name}-random")
-        return _Uncompiled(step) if self.compiler is None else self.compiler(step, stream)
+        return (
+            _Uncompiled(step) if self.compiler is None else self.compiler(self.child(name).path, step, stream)
+        )
