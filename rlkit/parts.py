@@ -14,7 +14,7 @@ from rlkit.components.syncs import NoSync, Periodic, Polyak
 from rlkit.components.tables import Table
 from rlkit.components.tabular_learner import Tabular
 from rlkit.components.values import Scalar, huber
-from rlkit.core.backup import ILLEGAL, Backup, RuleInputs, pick
+from rlkit.core.backup import ILLEGAL, Backup, RuleInputs, mixture, pick
 from rlkit.core.context import Context
 from rlkit.core.data import Atoms, Batch, Loss, Observation, Transition, leaves_of, map_tensors
 from rlkit.core.errors import (
@@ -137,5 +137,6 @@ __all__ = [
     "huber",
     "leaves_of",
     "map_tensors",
+    "mixture",
     "pick",
 ]

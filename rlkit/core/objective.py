@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rlkit.core.backup import Evaluator, RuleInputs, mixture, pick
+from rlkit.core.backup import Backup, Evaluator, RuleInputs, mixture, pick
 from rlkit.core.data import Atoms, Batch
 from rlkit.core.protocols import Policy, QNetwork, TargetRule, ValueModel
 
 
 @dataclass(frozen=True)
 class Objective:
-    """A rule, a value model and the behaviour policy at its current `level`. Both methods are traced."""
+    """A rule, a value model and the behaviour policy at its current `level`. Its methods are traced."""
 
     rule: TargetRule
     value: ValueModel
@@ -21,6 +21,10 @@ class Objective:
 
     def target(self, batch: Batch, online: QNetwork, target: QNetwork) -> Atoms:
         """The mixture `[B, K * M]` that the batch's actions should predict. It carries no gradient."""
+        return mixture(*self.backup(batch, online, target), batch.reward, batch.discount)
+
+    def backup(self, batch: Batch, online: QNetwork, target: QNetwork) -> tuple[Backup, Atoms]:
+        """What a target is mixed from: the rule's answer, and the next state's atoms `[B, A, M]`."""
 
         def evaluator(network: QNetwork) -> Evaluator:
             return lambda obs: self.value.atoms(network(obs))
@@ -32,7 +36,7 @@ class Objective:
         from_target = from_online if target is online else evaluator(target)
         with torch.no_grad():
             step = RuleInputs(batch, from_online, from_target, behaviour)
-            return mixture(self.rule.backup(step), step.next_atoms, batch.reward, batch.discount)
+            return self.rule.backup(step), step.next_atoms
 
     def loss(self, raw: Tensor, batch: Batch, target: Atoms) -> tuple[Tensor, Tensor]:
         """The importance-weighted mean loss of outputs `[B, A, N]`, and each row's unweighted error `[B]`."""

@@ -165,6 +165,10 @@ class LearnerSpec(PartSpec):
         """Whether targets come from other weights than the online ones."""
         return False
 
+    def chains_targets(self) -> bool:
+        """Whether a step's target takes in the targets of later steps, as a lambda-return does."""
+        return False
+
     @abstractmethod
     def build(self, context: Context, parts: LearnerParts) -> Learner: ...
 
