@@ -1,4 +1,4 @@
-"""Machine code on disk. It only ever saves time: an entry that cannot be read or written is compiled again."""
+"""Machine code on disk. It only ever saves time: what cannot be read or written is compiled again."""
 
 import hashlib
 import os

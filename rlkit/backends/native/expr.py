@@ -186,7 +186,7 @@ def walk(roots: Iterable[Expr]) -> list[Expr]:
 
 
 class Rewrite:
-    """Copies expressions with each axis replaced by its entry in `coordinates`, and some loads by `values`."""
+    """Copies expressions, replacing each axis by its entry in `coordinates` and some loads by `values`."""
 
     def __init__(
         self, coordinates: Sequence[Index] | None = None, values: dict[Place, Expr] | None = None

@@ -56,7 +56,9 @@ class Kernel:
         self._transposed: dict[tuple[Value, ...], list[Value]] = {}
         # A product keeps one panel of its vector operand in cache while the rows go by.
         inner = (vector_axis, row_axis) if loop.reduction else (row_axis, vector_axis)
-        order = [a for a in range(loop.rank) if a not in inner] + [a for a in inner if a in range(loop.rank)]
+        order = [a for a in range(loop.rank) if a not in inner] + [
+            a for a in inner if a is not None and a < loop.rank
+        ]
         self._sweep(order, {}, [], self._outputs)
 
     def _sweep(self, order: Sequence[int], tile: Tile, carried: list[Value], body: Body) -> list[Value]:

@@ -138,7 +138,7 @@ class Loop:
         return replace(loop, reduction=loop.reduction and loop.reduction._replace(rank=rank))
 
     def reshaped(self, sizes: tuple[int, ...]) -> Loop | None:
-        """This loop, which has no reduction, over other axes with as many points, if that needs no division."""
+        """This pointwise loop over other axes with as many points, if that needs no division."""
         if sizes == self.sizes:
             return self
         flat = Index.combine(0, zip(axes(sizes), contiguous_strides(sizes), strict=True))

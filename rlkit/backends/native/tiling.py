@@ -29,7 +29,7 @@ def _looks_up_along(index: Index, axis: int | None) -> bool:
 
 
 def _cycles(nodes: list[Expr], stored: list[Index], axis: int | None, lanes: int, rows: int | None) -> float:
-    """A rough cost of one vector of points along `axis`. Along `rows`, loads can be transposed in registers."""
+    """A rough cost of one vector along `axis`. Loads that run along `rows` are transposed in registers."""
     total = 1.0
     for index in [node.data.at for node in nodes if node.op == "load"] + stored:
         if _looks_up_along(index, axis):

@@ -1,6 +1,6 @@
 """Normalisations, softmaxes and losses, in terms of simpler operations.
 
-Torch has such decompositions too, and the tracer falls back on them, but they import sympy and are slow to trace.
+The tracer falls back on torch's own decompositions, but those import sympy and are slow to trace.
 """
 
 from collections.abc import Callable, Sequence

@@ -28,17 +28,17 @@ def _promoted(operands: list[Any]) -> torch.dtype:
     return reduce(torch.promote_types, [torch.result_type(leader, x) for x in operands])
 
 
-def _rule(formula: Formula, *, operands: int = 2, floating: bool = False, masks: int | None = None) -> Any:
-    """Tensors, and numbers among the first `operands` arguments, get one dtype. Argument `masks` keeps its own."""
+def _rule(formula: Formula, *, operands: int = 2, floating: bool = False, mask: int | None = None) -> Any:
+    """Tensors, and numbers among the first `operands` arguments, get one dtype, except argument `mask`."""
 
     def lower(graph: Graph, *args: Any, **kwargs: Any) -> Tensor:
         shape = np.broadcast_shapes(*(x.shape for x in args if isinstance(x, Tensor)))
         promotes = [
-            i != masks and (isinstance(x, Tensor) or (i < operands and isinstance(x, int | float)))
+            i != mask and (isinstance(x, Tensor) or (i < operands and isinstance(x, int | float)))
             for i, x in enumerate(args)
         ]
         dtype = _promoted([x for x, promote in zip(args, promotes, strict=True) if promote])
-        if (floating and not kwargs.get("rounding_mode")) and not dtype.is_floating_point:
+        if floating and not kwargs.get("rounding_mode") and not dtype.is_floating_point:
             dtype = torch.get_default_dtype()
         values = [graph.read(x, axes(shape)) if isinstance(x, Tensor) else x for x in args]
         values = [lift(x, dtype) if promote else x for x, promote in zip(values, promotes, strict=True)]
@@ -162,11 +162,6 @@ def _gelu_backward(grad: Expr, x: Expr, approximate: str = "none") -> Expr:
     return grad * (gate + x * slope)
 
 
-def _silu_backward(grad: Expr, x: Expr) -> Expr:
-    gate = _sigmoid(x)
-    return grad * gate * (1 + x * (1 - gate))
-
-
 def _elu(x: Expr, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Expr:
     return where(x > 0, x * scale, expm1(x * input_scale) * (alpha * scale))
 
@@ -222,7 +217,6 @@ _SAME_DTYPE: dict[str, Formula] = {
     "gelu": lambda x, approximate="none": x * _gelu_gate(x, approximate)[0],
     "gelu_backward": _gelu_backward,
     "silu": lambda x: x / (1 + exp(-x)),
-    "silu_backward": _silu_backward,
     "softplus": lambda x, beta=1, limit=20: where(x * beta > limit, x, log1p(exp(x * beta)) / beta),
     "softplus_backward": lambda g, x, beta, limit: where(x * beta > limit, g, g * _sigmoid(x * beta)),
     "tanh_backward": lambda grad, y: grad * (1 - y * y),
@@ -269,7 +263,7 @@ RULES: dict[str, Callable[..., Any]] = {
     **{name: _rule(formula, floating=True) for name, formula in _FLOATING.items()},
     "pow": _power,
     "clamp": _rule(_clamp, operands=3),
-    "where": _rule(where, operands=3, masks=0),
+    "where": _rule(where, operands=3, mask=0),
     "masked_fill": _masked_fill,
     "fill": _fill,
     "zero": lambda graph, x: _fill(graph, x, 0),

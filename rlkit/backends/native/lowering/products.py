@@ -1,5 +1,6 @@
 """Matrix products and convolutions, as sums of products of two strided views."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -136,8 +137,8 @@ def _convolution_backward(
         spots = [
             slice(r, r + (n - 1) * s + 1, s) for r, n, s in zip(reach, grad.shape[2:], stride, strict=True)
         ]
-        spread[(..., *spots)] = grad
-        inside = spread[(..., *(slice(p, n - p) for p, n in zip(padding, sizes, strict=True)))]
+        spread[:, :, *spots] = grad
+        inside = spread[:, :, *(slice(p, n - p) for p, n in zip(padding, sizes, strict=True))]
         mirrored = (
             weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1).flip(list(range(2, x.ndim)))
         )
@@ -153,6 +154,26 @@ def _convolution_backward(
     return tuple(grads)
 
 
+def _pooling_windows(
+    x: Tensor, kernel: list[int], stride: Any = (), padding: Sequence[int] = (0,), *options: Any
+) -> Tensor:
+    if any(padding) or list(options) != [False, True, None][: len(options)]:
+        raise CompileError(
+            "The numba backend can lower aten.avg_pool2d only with a kernel size and a stride."
+        )
+    kernel, stride = (kernel * 2)[:2], ((stride or kernel) * 2)[:2]
+    return x.unfold(-2, kernel[0], stride[0]).unfold(-2, kernel[1], stride[1])
+
+
+def _average_pool_backward(graph: Graph, grad: Tensor, x: Tensor, *options: Any) -> Tensor:
+    out = x.new_zeros(x.shape)
+    windows = _pooling_windows(out, *options)
+    share = grad / math.prod(windows.shape[-2:])
+    for row, column in itertools.product(*map(range, windows.shape[-2:])):
+        windows[..., row, column].add_(share)
+    return out
+
+
 RULES: dict[str, Callable[..., Any]] = {
     "mm": _mm,
     "bmm": _mm,
@@ -160,6 +181,8 @@ RULES: dict[str, Callable[..., Any]] = {
     "baddbmm": _addmm,
     "mv": lambda graph, a, b: _mm(graph, a, b.unsqueeze(1)).squeeze(1),
     "dot": lambda graph, a, b: _mm(graph, a.unsqueeze(0), b.unsqueeze(1)).view(()),
+    "avg_pool2d": lambda graph, *args: _pooling_windows(*args).mean([-2, -1]),
+    "avg_pool2d_backward": _average_pool_backward,
     "convolution": _convolution,
     "convolution_backward": _convolution_backward,
 }
