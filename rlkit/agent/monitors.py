@@ -87,6 +87,10 @@ class StopAtReturn(Callback):
         self._target = target
         self._returns: deque[float] = deque(maxlen=require_count("window", window, least=1))
 
+    def on_start(self, agent: Agent) -> None:
+        if not self._returns:  # A resumed run stops where an unbroken one would.
+            self._returns.extend(agent.recent_returns)
+
     def on_episode(self, agent: Agent, episode: EpisodeRecord) -> bool:
         self._returns.append(episode.total_reward)
         return len(self._returns) != self._returns.maxlen or fmean(self._returns) < self._target
