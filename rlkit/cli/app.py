@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 import rlkit
-from rlkit.cli import spec
+from rlkit.cli import evaluate, play, plot, spec, train
 from rlkit.core.errors import RlkitError
 
 app = typer.Typer(
@@ -21,6 +21,10 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
+app.command("train")(train.train)
+app.command("eval")(evaluate.evaluate)
+app.command("play")(play.play)
+app.command("plot")(plot.plot)
 app.command("spec")(spec.spec)
 app.command("schema")(spec.schema)
 
@@ -46,8 +50,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     atexit.register(gc.freeze)  # The interpreter's last collection would walk all of torch and Numba.
+    words = sys.argv[1:] if argv is None else list(argv)
     try:
-        app(argv, prog_name="rlkit")
+        app(words, prog_name="rlkit", obj=words)
     except SystemExit as ending:
         if not isinstance(ending.code, int):
             raise
@@ -55,7 +60,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         if (message := _as_mistake(error)) is None:
             raise
-        print("Error:", message, *getattr(error, "__notes__", ()), file=sys.stderr)
+        print(f"Error: {message}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
         return 1
     return 0
 

@@ -46,8 +46,13 @@ Settings = Annotated[
         "--set", metavar="FIELD=VALUE", help="Change a field, as in learner.batch_size=32. Repeatable."
     ),
 ]
-Device = Annotated[str, typer.Option(metavar="NAME", help="auto, cpu, cuda or cuda:N.")]
-Backend = Annotated[str, typer.Option(metavar="NAME", help="auto, numba, cuda-graph or eager.")]
+MaxSteps = Annotated[
+    int | None, count_option(help="Cut an episode here. By default the env's time limit, or else 10,000.")
+]
+DEVICE = typer.Option(metavar="NAME", help="auto, cpu, cuda or cuda:N.")
+BACKEND = typer.Option(metavar="NAME", help="auto, numba, cuda-graph or eager.")
+Device = Annotated[str, DEVICE]
+Backend = Annotated[str, BACKEND]
 
 
 def build_spec(preset: str | None, file: Path | None, settings: Sequence[str] | None) -> "AgentSpec":

@@ -1,0 +1,213 @@
+"""`rlkit train`."""
+
+import logging
+import math
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from rlkit.cli import loading, messages, options
+from rlkit.cli.evaluate import EPISODES
+from rlkit.cli.options import count_option
+from rlkit.core.errors import SpecError
+
+if TYPE_CHECKING:
+    from rlkit.agent.agent import Agent
+    from rlkit.runs.folder import RunFolder
+    from rlkit.runs.plan import Plan
+    from rlkit.runs.training import Outcome
+
+log = logging.getLogger("rlkit")
+DEFAULT_STEPS = 100_000
+RUNS = Path("runs")
+Run = tuple["RunFolder", "Agent", "Plan"]
+
+
+def train(
+    context: typer.Context,
+    env: Annotated[
+        str | None, typer.Argument(metavar="ENV", help="A Gymnasium id, or module:Env-v0 for your own.")
+    ] = None,
+    preset: options.Preset = None,
+    file: options.SpecFile = None,
+    settings: options.Settings = None,
+    steps: Annotated[int | None, count_option(help=f"The run's total; {DEFAULT_STEPS:,} by default.")] = None,
+    episodes: Annotated[int | None, count_option(help="The run's total, in place of --steps.")] = None,
+    seed: Annotated[int | None, count_option(help="By default a fresh one.", least=0)] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The run folder; by default a new one in runs/.")
+    ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a run that is in --out.")] = False,
+    resume: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Go on with a run, to its total or to a larger one.")
+    ] = None,
+    n_envs: Annotated[int | None, count_option(help="Copies of the env to step together.")] = None,
+    checkpoint_every: Annotated[
+        int | None, count_option(help="Steps between checkpoints. By default they go by the clock.")
+    ] = None,
+    eval_every: Annotated[
+        int | None, count_option(help="Steps between evaluations; the best agent is kept in best.rlkit.")
+    ] = None,
+    stop_at: Annotated[
+        float | None,
+        typer.Option(
+            metavar="RETURN",
+            help="Stop at this mean return: of an evaluation with --eval-every, or else of the latest 20 "
+            "training episodes.",
+        ),
+    ] = None,
+    device: Annotated[str | None, options.DEVICE] = None,
+    backend: Annotated[str | None, options.BACKEND] = None,
+) -> None:
+    """Train an agent, and keep it in a run folder with its spec, episodes and curve."""
+    if steps and episodes:
+        raise SpecError("give --steps or --episodes, not both")
+    if stop_at is not None and not math.isfinite(stop_at):
+        raise SpecError(f"--stop-at must be a finite return, not {stop_at}")
+    wishes = _given(
+        checkpoint_every=checkpoint_every,
+        eval_every=eval_every,
+        stop_at=stop_at,
+        device=device,
+        backend=backend,
+    )
+    if steps or episodes:
+        wishes.update(steps=steps, episodes=episodes)
+    if resume is not None:
+        fixed = _given(preset=preset, spec=file, set=settings or None, seed=seed, n_envs=n_envs, out=out)
+        if names := [*fixed, *["overwrite"] * overwrite]:
+            raise SpecError(
+                f"--{names[0].replace('_', '-')} does not go with --resume: a run keeps its spec, seed, "
+                "envs and folder"
+            )
+        opening = _resumed(resume, env, wishes, messages.arguments(context))
+    elif env is None:
+        raise SpecError("name an env, as in `rlkit train CartPole-v1`, or a run, with --resume DIR")
+    else:
+        opening = _started(env, (preset, file, settings), seed, n_envs, out, overwrite, wishes)
+
+    with opening as (folder, agent, plan):
+        from rlkit.agent.progress import ProgressBar
+        from rlkit.runs.training import remaining, train_run
+
+        unfinished = remaining(plan, agent) > 0
+        _announce(folder, agent, plan, unfinished)
+        try:
+            outcome = train_run(folder, agent, plan, [ProgressBar()] * unfinished)
+        except KeyboardInterrupt:
+            print(f"Not saved. Go on from the last checkpoint with:\n  {_resuming(folder, plan.env)}")
+            raise
+    _report(folder, agent, plan, outcome)
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+@contextmanager
+def _started(
+    env: str,
+    spec_options: tuple[str | None, Path | None, list[str] | None],
+    seed: int | None,
+    n_envs: int | None,
+    out: Path | None,
+    overwrite: bool,
+    wishes: dict[str, Any],
+) -> Iterator[Run]:
+    """A new run. Nothing is written until its agent has been built."""
+    from rlkit.runs.errors import RunExistsError
+    from rlkit.runs.folder import RunFolder
+    from rlkit.runs.plan import Plan
+
+    if out is not None:
+        try:
+            RunFolder(out).require_vacant(overwrite)
+        except RunExistsError as error:
+            resuming = _resuming(RunFolder(out), env)
+            error.add_note(f"Choose another --out, add --overwrite, or go on with it:\n  {resuming}")
+            raise
+    spec = options.build_spec(*spec_options)
+    from rlkit.agent.agent import Agent
+
+    placement = {name: wishes.get(name, "auto") for name in ("device", "backend")}
+    with closing(Agent(env, spec, seed=seed, n_envs=n_envs, **placement)) as agent:
+        plan = Plan(env=env, seed=agent.seed, n_envs=agent.n_envs, **{"steps": DEFAULT_STEPS, **wishes})
+        folder = RunFolder.fresh(RUNS, env) if out is None else RunFolder(out)
+        with folder.started(agent, plan, overwrite):
+            yield folder, agent, plan
+
+
+@contextmanager
+def _resumed(path: Path, env: str | None, wishes: dict[str, Any], typed: list[str]) -> Iterator[Run]:
+    from rlkit.runs.folder import RunFolder
+
+    folder = RunFolder(path)
+    folder.read_plan()  # Before the lock, which would leave a file in a folder that is no run.
+    with folder.locked():
+        earlier = folder.read_plan()
+        plan = earlier.replace(**wishes)
+        if env is not None and env.rpartition(":")[2] != plan.env.rpartition(":")[2]:
+            raise SpecError(f"the run in {path} is on {plan.env!r}, not {env!r}")
+        from rlkit.agent.agent import Agent
+
+        with closing(Agent.load(folder.checkpoint, env, device=plan.device, backend=plan.backend)) as agent:
+            env = loading.choose_env(agent, env, lambda own: messages.command("train", own, *typed))
+            _require_not_past(earlier, plan, agent)
+            if folder.spec.exists() and folder.spec.read_bytes() != agent.spec.to_yaml().encode():
+                log.warning("%s has been edited, but a run keeps the spec that it began with.", folder.spec)
+            folder.write_plan(plan := plan.replace(env=env))
+            yield folder, agent, plan
+
+
+def _require_not_past(earlier: "Plan", plan: "Plan", agent: "Agent") -> None:
+    from rlkit.runs.training import remaining
+
+    if remaining(plan, agent) < 0 and (plan.steps, plan.episodes) != (earlier.steps, earlier.episodes):
+        unit, count = ("steps", agent.num_timesteps) if plan.steps else ("episodes", agent.num_episodes)
+        more = plan.steps or plan.episodes or 0
+        raise SpecError(
+            f"--{unit} is the run's total, and it already has {count:,}. For {more:,} more, give "
+            f"--{unit} {count + more}"
+        )
+
+
+def _naming(env: str, *flag: str) -> list[str]:
+    """The words that name an env again, if the run folder alone may not."""
+    from rlkit.envs.ids import is_safe_id
+
+    return [] if is_safe_id(env) else [*flag, env]
+
+
+def _resuming(folder: "RunFolder", env: str) -> str:
+    return messages.command("train", *_naming(env), "--resume", folder.path)
+
+
+def _announce(folder: "RunFolder", agent: "Agent", plan: "Plan", unfinished: bool) -> None:
+    if not unfinished:
+        line = f"{folder.path} is finished. To train it further, give a larger --steps or --episodes."
+    elif agent.num_timesteps:
+        line = f"Resuming {plan.env} in {folder.path} from step {agent.num_timesteps:,}"
+    else:
+        line = f"Training {plan.env} in {folder.path} (seed {agent.seed}, {agent.backend} on {agent.device})"
+    print(line, file=sys.stderr)
+
+
+def _report(folder: "RunFolder", agent: "Agent", plan: "Plan", outcome: "Outcome") -> None:
+    from rlkit.agent.evaluation import evaluate
+    from rlkit.agent.progress import format_return
+
+    if outcome.signal is not None:
+        print(f"Saved at step {agent.num_timesteps:,}. Go on with:\n  {_resuming(folder, plan.env)}")
+        raise typer.Exit(128 + outcome.signal)
+    if outcome.stopped_early:
+        print(f"Reached a mean return of {plan.stop_at:g} at step {agent.num_timesteps:,}")
+    print(f"Saved {folder.checkpoint} and {folder.curve.name}", flush=True)
+    if outcome.evaluator is not None and (best := outcome.evaluator.best) is not None:
+        mean = format_return(outcome.evaluator.best_mean)
+        print(f"Saved {folder.best}, which scored {mean} at step {best.num_timesteps:,}")
+    print(messages.score(evaluate(agent, plan.env, EPISODES)))
+    print("Watch it with:", messages.command("play", folder.path, *_naming(plan.env, "--env")))

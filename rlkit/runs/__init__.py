@@ -1,0 +1,1 @@
+"""Run folders and what they hold: the plan, the episode log, the curve; and videos."""

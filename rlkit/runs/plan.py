@@ -1,0 +1,33 @@
+"""What a run was asked to do, beyond what its checkpoint knows."""
+
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt, model_validator
+
+
+class Plan(BaseModel):
+    """The contents of `run.json`. `env` and `seed` are a record: resuming takes them from the checkpoint."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+
+    env: str
+    seed: NonNegativeInt
+    n_envs: PositiveInt
+    steps: PositiveInt | None = None
+    episodes: PositiveInt | None = None
+    """Totals for the whole run, however often it is resumed."""
+    device: str = "auto"
+    backend: str = "auto"
+    checkpoint_every: PositiveInt | None = None
+    """In steps. By default checkpoints go by the clock."""
+    eval_every: PositiveInt | None = None
+    stop_at: float | None = None
+
+    @model_validator(mode="after")
+    def _has_one_goal(self) -> Self:
+        if (self.steps is None) == (self.episodes is None):
+            raise ValueError("a run has a total of either steps or episodes")
+        return self
+
+    def replace(self, **changes: object) -> Self:
+        return self.model_validate({**dict(self), **changes})
