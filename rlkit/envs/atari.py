@@ -24,6 +24,7 @@ class AtariDialect(GymnasiumDialect):
 
     def __init__(self, spec: EnvSpec, n_envs: int, render_mode: str | None) -> None:
         super().__init__(_make(spec, n_envs))
+        self.source.metadata.update(_Screen.metadata)
         self.time_limit = spec.kwargs["max_num_frames_per_episode"] // _FRAME_SKIP
         self._screen: gymnasium.Env | None = None
         if render_mode:
