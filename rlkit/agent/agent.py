@@ -61,8 +61,24 @@ class Agent:
         with ExitStack() as on_failure:
             on_failure.callback(envs.close)
             self._assemble(spec, envs.spaces, seed, Clock(), device, backend, encoder)
-            self._attach(envs)
+            self.attach(envs)
             on_failure.pop_all()
+
+    @classmethod
+    def for_spaces(
+        cls,
+        spaces: Spaces,
+        spec: AgentSpec,
+        seed: int,
+        clock: Clock,
+        device: str | torch.device = "auto",
+        backend: str = "auto",
+        encoder: nn.Module | None = None,
+    ) -> Self:
+        """A new agent with no env. It predicts at once, and learns once envs are attached."""
+        agent = cls.__new__(cls)
+        agent._assemble(spec, spaces, seed, clock, device, backend, encoder)
+        return agent
 
     def _assemble(
         self,
@@ -95,7 +111,7 @@ class Agent:
         self._loop: Loop | None = None
         self._unopened: tuple[Path, dict[str, Any]] | None = None
 
-    def _attach(self, envs: Envs) -> Loop:
+    def attach(self, envs: Envs) -> Loop:
         """Build all that training needs, and restore it if a checkpoint holds it."""
         loop = Loop(build_training(self.model, envs, self._backend))
         if self._unopened is not None and envs.n_envs != self.n_envs:
@@ -125,7 +141,7 @@ class Agent:
     def _open(self, env: Any) -> Loop:
         is_one_recipe = isinstance(env, str) or callable(env)
         n_envs = self.n_envs if is_one_recipe else None
-        return self._attach(open_envs(env, n_envs=n_envs, seed=self.seed, spaces=self.spaces))
+        return self.attach(open_envs(env, n_envs=n_envs, seed=self.seed, spaces=self.spaces))
 
     @property
     def num_timesteps(self) -> int:
@@ -233,10 +249,14 @@ class Agent:
 
     def save(self, path: Path, *, weights_only: bool = False) -> None:
         """Write one file, atomically. It resumes exactly; with `weights_only` it is small, for sharing."""
+        write_checkpoint(path, self.contents(weights_only))
+
+    def contents(self, weights_only: bool) -> Contents:
+        """What `save` writes. Its tensors are the agent's own, not copies."""
         training = self._unopened and self._unopened[1]
         if self._loop and not weights_only:
             training = collect(self._loop.training.context.ledger.state)
-        contents = Contents(
+        return Contents(
             versions=versions_for(self.spec),
             spec=self.spec.model_dump(mode="json"),
             spaces=self.spaces.to_json(),
@@ -249,7 +269,6 @@ class Agent:
             model=collect(self.model.context.ledger.state),
             training=None if weights_only else training,
         )
-        write_checkpoint(path, contents)
 
     @classmethod
     def load(
@@ -284,9 +303,9 @@ class Agent:
 
     def snapshot(self) -> Self:
         """A separate agent with this one's weights as they are now, and none of its replay."""
-        twin, clock = type(self).__new__(type(self)), Clock(self.num_timesteps, self.num_episodes)
-        twin._assemble(
-            self.spec, self.spaces, self.seed, clock, self.device, self._backend, self.model.context.encoder
+        clock = Clock(self.num_timesteps, self.num_episodes)
+        twin = self.for_spaces(
+            self.spaces, self.spec, self.seed, clock, self.device, self._backend, self.model.context.encoder
         )
         twin.network.load_state_dict(self.network.state_dict())
         twin.env_id, twin.n_envs = self.env_id, self.n_envs

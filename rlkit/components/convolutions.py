@@ -21,7 +21,7 @@ class ChannelsFirst(nn.Module):
 
     def forward(self, image: Tensor) -> Tensor:
         image = image.movedim(self._axes, (-2, -1))
-        return as_float(image.reshape(len(image), -1, *image.shape[-2:]), self._leaf)
+        return as_float(image.reshape(image.shape[0], -1, *image.shape[-2:]), self._leaf)
 
 
 class Residual(nn.Module):

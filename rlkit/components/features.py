@@ -29,7 +29,7 @@ class OneHot(nn.Module):
         self.register_buffer("label", torch.cat([torch.arange(count) for count in counts]), persistent=False)
 
     def forward(self, labels: Tensor) -> Tensor:
-        labels = labels.reshape(len(labels), -1)
+        labels = labels.reshape(labels.shape[0], -1)
         return ((labels if labels.shape[1] == 1 else labels[:, self.element]) == self.label).float()
 
 
@@ -39,7 +39,7 @@ class Flatten(nn.Module):
         self._leaf = leaf
 
     def forward(self, values: Tensor) -> Tensor:
-        return as_float(values, self._leaf).reshape(len(values), -1)
+        return as_float(values, self._leaf).reshape(values.shape[0], -1)
 
 
 def as_float(values: Tensor, leaf: Leaf) -> Tensor:
@@ -67,14 +67,14 @@ class Standardize(nn.Module):
         self.register_buffer("scale", torch.ones(size))
 
     def forward(self, values: Tensor) -> Tensor:
-        score = (values.reshape(len(values), -1).float() - self.shift) * self.scale
+        score = (values.reshape(values.shape[0], -1).float() - self.shift) * self.scale
         # Values far outside the early range are compressed, not clipped, so they stay distinct.
         return score * torch.rsqrt(1 + 0.1 * score.abs())
 
     def observe(self, values: Tensor, live: Tensor) -> None:
         """Welford's update, for a batch."""
         weight = (live & (self.count < self._steps)).double()[:, None]
-        values = values.reshape(len(values), -1).double()
+        values = values.reshape(values.shape[0], -1).double()
         self.count.add_(weight.sum())
         count = self.count.clamp(min=1)
         before = weight * (values - self.mean)

@@ -51,7 +51,7 @@ class Head(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         rows = [stream(features) for stream in self.streams]
         joined = rows[0] if len(rows) == 1 else torch.cat(rows, dim=1)
-        return self._spec.combine(joined.reshape(len(features), -1, self._outputs))
+        return self._spec.combine(joined.reshape(features.shape[0], -1, self._outputs))
 
 
 class OwnEncoder(nn.Module):
@@ -68,7 +68,7 @@ class OwnEncoder(nn.Module):
             for name, leaf in self._leaves.items()
         }
         features = self.module(observation_of(ready))
-        return features.reshape(len(features), -1)
+        return features.reshape(features.shape[0], -1)
 
 
 class NeuralNetwork(nn.Module):
@@ -107,9 +107,15 @@ class Mlp(NetworkSpec):
         """The module from observations to features `[B, F]`. A subclass may return its own."""
         return Features(context, self.standardize_steps, convolve=None)
 
+    def adopt(self, context: Context, module: nn.Module) -> nn.Module:
+        """The encoder around a module that the agent was given."""
+        return OwnEncoder(module, context.layout)
+
+    def activate(self) -> nn.Module:
+        return _ACTIVATIONS[self.activation]()
+
     def build(self, context: Context, value: ValueSpec) -> nn.Module:
-        own = context.encoder
-        encoder = self.encoder(context) if own is None else OwnEncoder(own, context.layout)
+        encoder = self.encoder(context) if context.encoder is None else self.adopt(context, context.encoder)
         inputs = _count_features(encoder, context.layout)
         hidden = self._stack(context.child("hidden"), inputs, self.hidden)
         features = self.hidden[-1] if self.hidden else inputs
@@ -126,7 +132,7 @@ class Mlp(NetworkSpec):
             stack.append(self._layer(context.child(str(depth)), inputs, width))
             if self.layer_norm:
                 stack.append(nn.LayerNorm(width))
-            stack.append(_ACTIVATIONS[self.activation]())
+            stack.append(self.activate())
             inputs = width
         return stack
 

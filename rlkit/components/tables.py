@@ -41,7 +41,7 @@ class StateIndex(nn.Module):
 
     def forward(self, obs: Observation) -> Tensor:
         leaves = [leaves_of(obs)[name] for name in self._names]
-        values = torch.cat([leaf.reshape(len(leaf), -1).double() for leaf in leaves], dim=1)
+        values = torch.cat([leaf.reshape(leaf.shape[0], -1).double() for leaf in leaves], dim=1)
         digits = ((values - self.low) * self.density).clamp(min=0).minimum(self.last)
         return (digits.long() * self.place).sum(1)
 

@@ -13,6 +13,12 @@ class LossMeter:
         self._host = self._totals if device.type == "cpu" else torch.zeros(2, dtype=torch.float64)
         self.seen: Any = self._host.numpy().data
         """The sum and count as the host last saw them. The sum is not finite after a divergence."""
+        self._cleared = 0
+
+    @property
+    def count(self) -> int:
+        """The losses seen since this meter was made."""
+        return self._cleared + int(self.seen[1])
 
     def add(self, loss: Tensor) -> None:
         """Traced."""
@@ -32,6 +38,7 @@ class LossMeter:
         return total / count if count else math.nan
 
     def clear(self) -> None:
+        self._cleared = self.count
         self.seen[0] = self.seen[1] = 0.0
         if self._host is not self._totals:
             self._totals.zero_()
