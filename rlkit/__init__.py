@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from rlkit.agent.spec import load_spec as load_spec
     from rlkit.agent.spec import preset as preset
     from rlkit.core.errors import RlkitError as RlkitError
+    from rlkit.specs.registry import presets as presets
 
 _EXPORTS = {
     "agent.agent": ["Agent"],
@@ -24,6 +25,7 @@ _EXPORTS = {
     "agent.monitors": ["Checkpoint", "EvalCallback", "StopAtReturn"],
     "agent.spec": ["AgentSpec", "load_spec", "preset"],
     "core.errors": ["RlkitError"],
+    "specs.registry": ["presets"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_HOMES)

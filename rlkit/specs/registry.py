@@ -51,11 +51,15 @@ def kinds(base: type[PartSpec]) -> dict[str, type[PartSpec]]:
     }
 
 
+def presets() -> list[str]:
+    """The name of every preset, built in or from a working plugin."""
+    return [name for plugin in all_plugins() for name in plugin.presets]
+
+
 def find_preset(name: str) -> Mapping[str, Any]:
     plugin = require_plugin(owner_name(name), name)
     if name not in plugin.presets:
-        known = [preset for plugin in all_plugins() for preset in plugin.presets]
-        raise SpecError(f"unknown preset {name!r}. {suggest(name, known)}")
+        raise SpecError(f"unknown preset {name!r}. {suggest(name, presets())}")
     return plugin.presets[name]
 
 

@@ -58,7 +58,9 @@ def small_spec(preset="default", **changes):
     if spec.network.kind != "table":
         spec = spec.replace(network={"hidden": [8]})
     if spec.learner.kind == "replay":
-        spec = spec.replace(learner={"learning_starts": 10, "batch_size": 4}, buffer={"capacity": 48})
+        spec = spec.replace(
+            learner={"learning_starts": 10, "batch_size": 4, "train_every": 1}, buffer={"capacity": 48}
+        )
         if spec.learner.target_sync.kind == "periodic":
             spec = spec.replace(**{"learner.target_sync.every": 7})
     return spec.replace(exploration=0.5).replace(**changes)

@@ -1,0 +1,65 @@
+"""The GPU path. Without a GPU, the meta device shows that each step could be captured."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+import rlkit
+from rlkit.agent.placement import gains_from_gpu
+from rlkit.backends import check_traceable
+from rlkit.backends.eager import EagerBackend
+from tests.agent.toys import same_weights, small_spec
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def env_for(preset):
+    return "ALE/Pong-v5" if preset == "atari" else "Taxi-v4"
+
+
+@pytest.mark.parametrize("preset", rlkit.presets())
+def test_every_step_runs_on_the_meta_device(preset, monkeypatch):
+    checked, compile_eagerly = [], EagerBackend.compile
+
+    def compile_checked(backend, step, stream):
+        checked.append(check_traceable(step, stream))
+        return compile_eagerly(backend, step, stream)
+
+    monkeypatch.setattr(EagerBackend, "compile", compile_checked)
+    rlkit.Agent(env_for(preset), small_spec(preset), n_envs=2, device="cpu", backend="eager")
+    assert len(checked) >= 3
+
+
+@pytest.mark.parametrize(
+    ("env", "preset", "expected"),
+    [("CartPole-v1", "default", False), ("Taxi-v4", "sarsa", False), ("ALE/Pong-v5", "atari", True)],
+)
+def test_only_a_large_network_goes_to_the_gpu(env, preset, expected):
+    agent = rlkit.Agent(env, small_spec(preset), device="cpu", backend="eager")
+    assert gains_from_gpu(agent.network, agent.spaces.layout) == expected
+
+
+@needs_gpu
+@pytest.mark.parametrize("preset", rlkit.presets())
+def test_cuda_graphs_equal_eager_on_the_gpu(preset):
+    graph, eager = (
+        rlkit.Agent(
+            env_for(preset), small_spec(preset), seed=0, n_envs=2, device="cuda", backend=backend
+        ).learn(80)
+        for backend in ("cuda-graph", "eager")
+    )
+    torch.testing.assert_close(graph.network.state_dict(), eager.network.state_dict(), atol=1e-3, rtol=1e-3)
+
+
+@needs_gpu
+def test_an_agent_saved_on_a_gpu_goes_on_without_one(tmp_path):
+    agent = rlkit.Agent("CartPole-v1", small_spec(), seed=0, device="cuda").learn(40)
+    agent.save(tmp_path / "agent")
+    on_cpu = rlkit.Agent.load(tmp_path / "agent", device="cpu")
+    np.testing.assert_allclose(on_cpu.q_values(np.ones(4)), agent.q_values(np.ones(4)), atol=1e-4)
+    assert same_weights(rlkit.Agent.load(tmp_path / "agent", device="cuda").learn(20), agent.learn(20))
+    code = "import os, sys; os.environ['CUDA_VISIBLE_DEVICES'] = ''; import rlkit; rlkit.Agent.load(sys.argv[1]).learn(20)"
+    assert subprocess.run([sys.executable, "-c", code, tmp_path / "agent"]).returncode == 0
