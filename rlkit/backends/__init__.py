@@ -4,7 +4,7 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Literal, Protocol
 
-from rlkit.backends.tracing import check_traceable
+from rlkit.backends.dry_run import check_traceable
 from rlkit.core.random import Stream
 
 __all__ = ["Backend", "BackendName", "Step", "check_traceable", "get_backend"]

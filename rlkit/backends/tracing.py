@@ -1,13 +1,14 @@
 """What every backend that replays a step asks of it: the same operations whatever the values."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import zip_longest
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map_only
 
 from rlkit.backends.draws import can_draw, draw, is_random
 from rlkit.core.errors import CompileError, RlkitError
@@ -35,7 +36,7 @@ def host_read_error(name: str) -> CompileError:
     )
 
 
-def _one_hot(tensor: torch.Tensor, num_classes: int = -1) -> torch.Tensor:
+def _one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     if num_classes < 0:
         raise CompileError("The shape of the result of one_hot depends on values. Pass num_classes.")
     return tensor.new_zeros(*tensor.shape, num_classes).scatter_(-1, tensor.unsqueeze(-1), 1)
@@ -89,31 +90,47 @@ class StreamDraws(OperationMode):
         return func(*args, **kwargs)
 
 
-class _OnFakes(OperationMode):
-    # Left to itself, a fake mode really runs arithmetic between a real tensor and a number.
-    def __init__(self, fakes: Any) -> None:
-        super().__init__()
-        self._fakes = fakes
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is not torch.ops.aten.lift_fresh.default:
-            args, kwargs = tree_map_only(torch.Tensor, self._fake, (args, kwargs))
-        return func(*args, **(kwargs or {}))
-
-    def _fake(self, x: torch.Tensor) -> torch.Tensor:
-        return x if self._fakes.is_our_fake(x) else self._fakes.from_tensor(x, static_shapes=True)
+def tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:
+    for value in values:
+        if isinstance(value, Tensor):
+            yield value
+        elif isinstance(value, list | tuple):
+            yield from tensors_in(value)
 
 
-def check_traceable(fn: Callable[[], None], stream: Stream) -> None:
-    """Runs `fn` on shapes alone, changing no tensor. Raises `CompileError` if it needs a value."""
-    from torch._subclasses import fake_tensor
+class History:
+    """The operations of one call of a step, with everything that a replay would freeze."""
 
-    fakes = fake_tensor.FakeTensorMode(allow_non_fake_inputs=True)
-    with tracing():
-        try:
-            with fakes, _OnFakes(fakes), StreamDraws(stream):
-                fn()
-        except fake_tensor.DataDependentOutputException as error:
-            raise host_read_error(str(error.func)) from error
-        except fake_tensor.DynamicOutputShapeException as error:
-            raise CompileError(f"The shape of the result of {error.func} depends on values.") from error
+    def __init__(self, locate: Callable[[Tensor], Any]) -> None:
+        self._locate = locate
+        self._entries: list[tuple[Any, Any]] = []
+        self._arrays: list[torch.UntypedStorage] = []
+
+    def note(self, op: Any, args: Any, kwargs: dict[str, Any]) -> None:
+        if op is torch.ops.aten.lift_fresh.default and not is_literal(op, args):
+            self._arrays.append(args[0].untyped_storage())  # Or the next call's could get its address.
+        if is_literal(op, args):
+            with torch._C._DisableTorchDispatch():
+                self._entries.append((op, args[0].cpu().numpy().tobytes()))
+        else:
+            self._entries.append((op, self._describe([args, list(kwargs.items())])))
+
+    def _describe(self, value: Any) -> Any:
+        if isinstance(value, Tensor):
+            return self._locate(value), value.dtype, value.storage_offset(), value.shape, value.stride()
+        if isinstance(value, list | tuple):
+            return [self._describe(item) for item in value]
+        return repr(value) if isinstance(value, int | float | str | torch.dtype) else None
+
+    def require_same(self, other: "History") -> None:
+        for mine, theirs in zip_longest(self._entries, other._entries):
+            if mine != theirs:
+                raise CompileError(
+                    f"The step differs from one call to the next, at {(mine or theirs)[0]}: it depends on "
+                    "Python state or a NumPy generator. Keep what changes in tensors, updated in place."
+                )
+
+
+def is_literal(op: Any, args: Any) -> bool:
+    """Whether this is torch.tensor([...]). torch.from_numpy looks the same, but its memory is not torch's."""
+    return op is torch.ops.aten.lift_fresh.default and args[0].untyped_storage().resizable()

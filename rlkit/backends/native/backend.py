@@ -1,11 +1,20 @@
 """The backend for CPUs."""
 
+import gc
 from collections.abc import Callable
+from contextlib import suppress
+
+import torch
 
 from rlkit.backends.native import jit
+from rlkit.backends.native.expr import Buffer, Index, Place, load
 from rlkit.backends.native.fusion import fuse
-from rlkit.backends.native.program import Program
+from rlkit.backends.native.graph import Graph
+from rlkit.backends.native.loop import Loop, Store
+from rlkit.backends.native.program import Program, StepError
 from rlkit.backends.native.tracer import trace
+from rlkit.backends.tracing import History
+from rlkit.core.errors import CompileError
 from rlkit.core.random import Stream
 
 
@@ -27,8 +36,41 @@ class NumbaStep:
         pass
 
 
+def _trace_alone(fn: Callable[[], None], stream: Stream) -> tuple[Graph, History]:
+    """A trace of a step that keeps none of its results, as a replay would never renew them."""
+    graph = Graph()
+    try:
+        history = trace(fn, stream, graph)
+        if graph.outliving():
+            gc.collect()
+        if graph.outliving():
+            raise CompileError(
+                "The step keeps a tensor that it computed, as `self.x = ...` or `.backward()` does. "
+                "Make the tensor beforehand and write to it in place, with `self.x.copy_(...)`."
+            )
+    except CompileError:
+        _fill_placeholders(graph)
+        raise
+    return graph, history
+
+
+def _fill_placeholders(graph: Graph) -> None:
+    """Gives values to what a refused step has kept, as it may go on to run eagerly. Writes no state."""
+    loops = [loop for loop in graph.loops if loop.stores[0].place.buffer.storage is None]
+    for contents in graph.outliving():
+        storage, at = contents.storage.fill_(0), Index.axis(0)
+        if contents.buffer and storage.nbytes():
+            target = Place(Buffer(storage.data_ptr(), storage.nbytes(), storage), torch.uint8, at)
+            value = load(Place(contents.buffer, torch.uint8, at))
+            loops.append(Loop((storage.nbytes(),), (Store(target, value),)))
+    with suppress(StepError):
+        NumbaStep(Program(fuse(loops))).run()
+
+
 class NumbaBackend:
     name = "numba"
 
     def compile(self, fn: Callable[[], None], stream: Stream) -> NumbaStep:
-        return NumbaStep(Program(fuse(trace(fn, stream))))
+        graph, history = _trace_alone(fn, stream)
+        history.require_same(_trace_alone(fn, stream)[1])
+        return NumbaStep(Program(fuse(graph.loops)))

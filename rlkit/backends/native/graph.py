@@ -51,6 +51,11 @@ class Graph:
             self.contents[storage._cdata] = Contents(storage, len(self.contents), buffer, captured, constant)
         return self.contents[storage._cdata]
 
+    def outliving(self) -> list[Contents]:
+        """The placeholders that something other than this graph still holds."""
+        placeholders = (c for c in self.contents.values() if not c.captured and not c.constant)
+        return [c for c in placeholders if torch._C._storage_Use_Count(c.storage._cdata) > 1]
+
     def _scratch(self, nbytes: int) -> Buffer:
         self._scratch_start -= nbytes
         return Buffer(self._scratch_start, nbytes)

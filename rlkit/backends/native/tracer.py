@@ -3,7 +3,7 @@
 Each rule works out its own result's shape, which keeps torch's meta kernels, and so sympy, unimported.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -12,9 +12,8 @@ from torch import Tensor
 
 from rlkit.backends.draws import can_draw, draw, is_random
 from rlkit.backends.native.graph import Graph
-from rlkit.backends.native.loop import Loop
 from rlkit.backends.native.lowering import RULES
-from rlkit.backends.tracing import OperationMode, host_read_error, tracing
+from rlkit.backends.tracing import History, OperationMode, host_read_error, is_literal, tensors_in, tracing
 from rlkit.core.errors import CompileError
 from rlkit.core.random import Stream
 
@@ -39,50 +38,34 @@ _OPERATORS = {
 }
 
 
-def _tensors(values: Any) -> Iterator[Tensor]:
-    for value in values:
-        if isinstance(value, Tensor):
-            yield value
-        elif isinstance(value, list | tuple):
-            yield from _tensors(value)
-
-
 @cache
 def _is_composite(op: Any) -> bool:
     return torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _IMPLICIT)
 
 
 class _Tracer(OperationMode):
-    def __init__(self, stream: Stream) -> None:
+    def __init__(self, graph: Graph, stream: Stream) -> None:
         super().__init__()
-        self.graph = Graph()
-        self.history: list[tuple[Any, ...]] = []
-        """Everything that the loops depend on, for each operation that the step itself called."""
+        self.graph = graph
+        self.history = History(self._locate)
         self._stream = stream
         self._depth = 0
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if func is torch.ops.aten.lift_fresh.default and args[0].untyped_storage().resizable():
-            # torch.tensor([...]) gets here, and so does torch.from_numpy, whose memory is not torch's.
+        if is_literal(func, args):
             self.graph.find(args[0], captured=False, constant=True)
-            self.history.append((func, args[0].numpy().tobytes()))
         if not self._depth:
-            self.history.append((func, self._describe(args), self._describe(list(kwargs.items()))))
+            self.history.note(func, args, kwargs)
         self._depth += 1
         try:
             return self._dispatch(func, args, kwargs)
         finally:
             self._depth -= 1
 
-    def _describe(self, value: Any) -> Any:
-        if isinstance(value, Tensor):
-            contents = self.graph.find(value)
-            where = contents.storage.data_ptr() if contents.captured else -contents.number
-            return where, value.dtype, value.storage_offset(), value.shape, value.stride()
-        if isinstance(value, list | tuple):
-            return [self._describe(item) for item in value]
-        return None if isinstance(value, torch.Generator) else repr(value)
+    def _locate(self, x: Tensor) -> int:
+        contents = self.graph.find(x)
+        return contents.storage.data_ptr() if contents.captured else -contents.number
 
     def _dispatch(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         name = op.overloadpacket.__name__
@@ -95,10 +78,10 @@ class _Tracer(OperationMode):
             raise host_read_error(str(op))
         if name in _FILLS:
             return self._fill(op, _FILLS[name], args, kwargs)
-        inputs = [self.graph.find(x) for x in _tensors((*args, *kwargs.values()))]
+        inputs = [self.graph.find(x) for x in tensors_in((*args, *kwargs.values()))]
         if op.namespace == "aten" and not is_random(op) and all(x.constant for x in inputs):
             result = op(*args, **kwargs)
-            for x in _tensors([result]):
+            for x in tensors_in([result]):
                 self.graph.find(x, captured=False, constant=True)
             for contents in inputs if op._schema.is_mutable else ():
                 contents.buffer = contents.fill = None
@@ -145,21 +128,9 @@ class _Tracer(OperationMode):
         return result
 
 
-def _trace_once(fn: Callable[[], None], stream: Stream) -> _Tracer:
-    tracer = _Tracer(stream)
+def trace(fn: Callable[[], None], stream: Stream, graph: Graph) -> History:
+    """Adds the loops of one call of `fn` to `graph`."""
+    tracer = _Tracer(graph, stream)
     with tracing(), tracer:
         fn()
-    return tracer
-
-
-def trace(fn: Callable[[], None], stream: Stream) -> list[Loop]:
-    """The loops of `fn`, in order."""
-    first, second = _trace_once(fn, stream), _trace_once(fn, stream)
-    if first.history != second.history:
-        pairs = zip([*first.history, ("its end",)], [*second.history, ("its end",)], strict=False)
-        operation = next(a[0] for a, b in pairs if a != b)
-        raise CompileError(
-            f"The step differs from one call to the next, at {operation}: it depends on Python state or on "
-            "a generator that is not torch's. Keep what changes in tensors and update them in place."
-        )
-    return first.graph.loops
+    return tracer.history

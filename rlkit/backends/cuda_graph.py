@@ -1,0 +1,72 @@
+"""The backend for NVIDIA GPUs: the kernels that eager torch launches, recorded once and replayed."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from rlkit.backends.dry_run import check_traceable
+from rlkit.backends.tracing import StreamDraws, is_literal, tensors_in
+from rlkit.core.errors import CompileError
+from rlkit.core.random import Stream
+
+_WARM_UP_RUNS = 3
+_CPU = torch.device("cpu")
+
+
+def _refuse_host_work(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """A graph repeats nothing that happens on the host, except copies with pinned memory."""
+    on_host = [x for x in tensors_in((*args, *kwargs.values())) if x.device == _CPU]
+    if not is_literal(op, args) and (op.is_view or not (on_host or kwargs.get("device") == _CPU)):
+        return
+    if op is torch.ops.aten.copy_.default and len(on_host) == 1 and args[2:] == (True,):
+        with torch._C._DisableTorchDispatch():
+            if on_host[0].is_pinned():
+                return
+    raise CompileError(
+        f"{op} uses a tensor on the CPU, which a CUDA graph cannot. Keep it on the GPU, "
+        "or use copy_(..., non_blocking=True) with a whole pinned tensor."
+    )
+
+
+class CudaGraphStep:
+    """The first runs are real and eager. They warm torch's libraries up, so no state has to be put back."""
+
+    def __init__(self, fn: Callable[[], None], stream: Stream) -> None:
+        self._fn, self._draws, self._device = fn, StreamDraws(stream), stream.state.device
+        self._side = torch.cuda.Stream(self._device)
+        self._graph = torch.cuda.CUDAGraph()
+        self._runs = 0
+        self.run: Callable[[], None] = self._warm_up
+
+    def _warm_up(self) -> None:
+        self._runs += 1
+        if self._runs <= _WARM_UP_RUNS:
+            main = torch.cuda.current_stream(self._device)
+            self._side.wait_stream(main)
+            with torch.cuda.stream(self._side), self._draws:
+                self._fn()
+            main.wait_stream(self._side)
+            return
+        if self.run == self._warm_up:
+            capture = torch.cuda.graph(self._graph, stream=self._side, capture_error_mode="thread_local")
+            with torch.cuda.device(self._device), capture, self._draws:
+                self._fn()
+            self.run = self._graph.replay
+        self._graph.replay()
+
+    def prepare(self) -> None:
+        pass
+
+    def wait(self) -> None:
+        torch.cuda.current_stream(self._device).synchronize()
+
+
+class CudaGraphBackend:
+    name = "cuda-graph"
+
+    def compile(self, fn: Callable[[], None], stream: Stream) -> CudaGraphStep:
+        check_traceable(fn, stream, _refuse_host_work)
+        if not stream.state.is_cuda:
+            raise CompileError("The cuda-graph backend needs a step whose stream is on a GPU.")
+        return CudaGraphStep(fn, stream)

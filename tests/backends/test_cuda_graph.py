@@ -1,0 +1,52 @@
+import pytest
+import torch
+
+from rlkit.backends import get_backend
+from rlkit.core.errors import CompileError
+from rlkit.core.random import Stream
+from tests.backends.updates import Learner
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        lambda host, device: host.add_(1),
+        lambda host, device: device.mul_(host[0]),
+        lambda host, device: device.copy_(host, non_blocking=True),
+        lambda host, device: device.cpu(),
+        lambda host, device: device + torch.tensor(2.0),
+    ],
+)
+def test_work_on_the_host_is_refused(work):
+    host, device = torch.ones(3), torch.ones(3, device="meta")
+    with pytest.raises(CompileError, match="on the CPU"):
+        get_backend("cuda-graph").compile(lambda: work(host, device), Stream(0, "meta"))
+
+
+def test_a_whole_update_does_no_work_on_the_host():
+    with pytest.raises(CompileError, match="stream is on a GPU"):
+        Learner("cuda-graph", device="meta")
+
+
+@needs_gpu
+def test_replayed_updates_match_eager():
+    replayed, eager = (Learner(backend, device="cuda").after(10) for backend in ("cuda-graph", "eager"))
+    torch.testing.assert_close(replayed, eager)
+
+
+@needs_gpu
+def test_each_run_copies_from_and_to_pinned_memory():
+    source, result = torch.zeros(3).pin_memory(), torch.zeros(3).pin_memory()
+    staged, total = torch.zeros(2, 3, device="cuda")
+
+    def accumulate():
+        result.copy_(total.add_(staged.copy_(source, non_blocking=True)), non_blocking=True)
+
+    step = get_backend("cuda-graph").compile(accumulate, Stream(0, "cuda"))
+    for n in range(1, 9):
+        source.fill_(n)
+        step.run()
+        step.wait()
+        assert result.tolist() == [n * (n + 1) / 2] * 3

@@ -1,0 +1,38 @@
+from dataclasses import replace
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+
+from rlkit.backends.native import jit, target, tiling
+from rlkit.backends.native.lowering import products
+from tests.backends.updates import Learner
+
+
+@settings(max_examples=settings().max_examples // 2)
+@given(
+    hidden=st.lists(st.integers(4, 140), min_size=1, max_size=3),
+    batch=st.integers(1, 70),
+    actions=st.integers(1, 18),
+    activation=st.sampled_from([nn.ReLU, nn.Tanh, nn.ELU, nn.GELU, nn.SiLU, nn.LeakyReLU]),
+)
+def test_whole_updates_match_eager(**shape):
+    compiled, eager = (Learner(backend, **shape).after(3) for backend in ("numba", "eager"))
+    torch.testing.assert_close(compiled, eager, rtol=1e-4, atol=2e-5)
+
+
+@pytest.mark.parametrize(("vector_bytes", "registers"), [(16, 32), (32, 16), (64, 32)])
+def test_updates_match_eager_at_every_vector_width(monkeypatch, vector_bytes, registers):
+    other = replace(target.host(), vector_bytes=vector_bytes, registers=registers)
+    for module in (tiling, products):
+        monkeypatch.setattr(module, "host", lambda: other)
+    torch.testing.assert_close(Learner("numba").after(3), Learner("eager").after(3), rtol=1e-4, atol=2e-5)
+
+
+def test_cached_code_gives_the_same_bits_as_fresh_code(tmp_path, monkeypatch):
+    monkeypatch.setenv("RLKIT_CACHE_DIR", str(tmp_path))
+    fresh = Learner("numba").after(20)
+    monkeypatch.setattr(jit, "machine_code", lambda *_: pytest.fail("compiled again"))
+    assert torch.equal(Learner("numba").after(20), fresh)
