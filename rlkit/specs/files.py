@@ -3,7 +3,8 @@
 import io
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,10 +17,22 @@ from rlkit.core.errors import SpecError
 MAX_BYTES = 64 * 1024
 MAX_DEPTH = 32
 MAX_VALUES = 10_000
+# YAML and JSON allow a tab anywhere but as a block's indent, and ruamel allows it in fewer places.
+_HARMLESS_TABS = re.compile(rb"(?<=[!-~]) *\t[ \t]*|^[ \t]+(?=[#{\r]|$)", re.MULTILINE)
+_LIKELY_CAUSES = {
+    r"\xa0": "type a plain space in place of the no-break space",
+    r"(?m)(^|\s)(//|/\*)": "a comment starts with #",
+    r"```": "remove the ``` lines",
+    r"(?m)^ *[\w.]+:[^\s]": "put a space after each colon",
+}
 
 
 def _yaml() -> YAML:
     return YAML(typ="safe", pure=True)
+
+
+def _stream(source: bytes) -> io.BytesIO:
+    return io.BytesIO(_HARMLESS_TABS.sub(b" ", source))
 
 
 @dataclass(frozen=True)
@@ -32,12 +45,20 @@ class Document:
 
     def place(self, path: Sequence[str | int]) -> str:
         """The file, and the line of the deepest key of `path` that it holds."""
-        node, line = _yaml().compose(io.BytesIO(self.source)), None
-        for name in path:
-            pairs = node.value if isinstance(node, nodes.MappingNode) else []
-            if found := [pair for pair in pairs if pair[0].value == name]:
-                line, node = found[0][0].start_mark.line + 1, found[0][1]
-        return self.name if line is None else f"{self.name}, line {line}"
+        wanted = tuple(".".join(map(str, path)).split("."))
+        held = [(key, line) for key, line, _ in self.entries() if key == wanted[: len(key)]]
+        return f"{self.name}, line {max(held)[1]}" if held else self.name
+
+    def entries(self) -> Iterator[tuple[tuple[str, ...], int, bool]]:
+        """Each key's path with dotted names split, its line, and whether it holds a plain value."""
+
+        def below(node: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], int, bool]]:
+            for key, value in node.value if isinstance(node, nodes.MappingNode) else ():
+                inner = (*path, *str(key.value).split("."))
+                yield inner, key.start_mark.line + 1, not isinstance(value, nodes.MappingNode)
+                yield from below(value, inner)
+
+        return below(_yaml().compose(_stream(self.source)), ())
 
 
 def read_document(path: str | os.PathLike[str]) -> Document:
@@ -48,9 +69,15 @@ def read_document(path: str | os.PathLike[str]) -> Document:
     except OSError as error:
         raise SpecError(f"cannot read {name}: {error.strerror}") from None
     data = parse_yaml(source, name)
+    if not source.strip():
+        raise SpecError(f"{name} is empty")
     if data is not None and not (isinstance(data, dict) and all(isinstance(key, str) for key in data)):
         raise SpecError(f"{name}: expected lines of `field: value`, with a space after each colon")
-    return Document(name, source, data or {})
+    document = Document(name, source, data or {})
+    for key, count in Counter(key for key, _, is_value in document.entries() if is_value).items():
+        if count > 1:  # Once with dots, and once nested.
+            raise SpecError(f'{document.place(key)}: found duplicate key "{".".join(key)}"')
+    return document
 
 
 def parse_yaml(source: bytes, name: str) -> Any:
@@ -59,15 +86,24 @@ def parse_yaml(source: bytes, name: str) -> Any:
         raise SpecError(f"{name} is larger than the limit of {MAX_BYTES // 1024} KiB")
     try:
         _check_extent(source, name)
-        return _yaml().load(io.BytesIO(source))
+        return _yaml().load(_stream(source))
     except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = " (indent with spaces, not tabs)" if "'\\t'" in str(error.problem) else ""
-        raise SpecError(f"{name}{line}: {error.problem}{hint}") from None
+        raise SpecError(f"{name}{line}: {_describe(error, source)}") from None
     except SpecError:
         raise
-    except (YAMLError, ValueError, TypeError) as error:
+    except (YAMLError, ValueError, TypeError, LookupError, AssertionError) as error:
         raise SpecError(f"{name} is not YAML or JSON in UTF-8: {str(error).splitlines()[0]}") from None
+
+
+def _describe(error: MarkedYAMLError, source: bytes) -> str:
+    """The parser's complaint, and the slip that usually lies behind it, which may be lines earlier."""
+    problem = str(error.problem).removeprefix("but ")
+    if "'\\t'" in problem:
+        return f"{problem} (indent with spaces, not tabs)"
+    text = source.decode(errors="replace")
+    causes = [cause for pattern, cause in _LIKELY_CAUSES.items() if re.search(pattern, text)]
+    return f"{problem} ({causes[0]})" if causes and "duplicate key" not in problem else problem
 
 
 def _check_extent(source: bytes, name: str) -> None:
@@ -75,7 +111,7 @@ def _check_extent(source: bytes, name: str) -> None:
     sizes: dict[str, int] = {}
     opened: list[tuple[str, int]] = []
     count = 0
-    for event in _yaml().parse(io.BytesIO(source)):
+    for event in _yaml().parse(_stream(source)):
         if isinstance(event, events.AliasEvent):
             count += sizes.get(event.anchor, 1)
         elif isinstance(event, events.ScalarEvent):
@@ -109,6 +145,8 @@ def explain(error: ValidationError, document: Document | None = None) -> SpecErr
     lines = []
     for detail in error.errors():
         message = detail["msg"].removeprefix("Value error, ")
+        if detail["type"] == "tuple_type":
+            message = "Input should be a list in brackets, such as [64, 64]"
         if detail["type"] not in ("value_error", "missing"):
             message = f"{message}, not {str(detail['input'])[:60]!r}"
         path = [*detail["loc"], *re.findall(r"^unknown field '(.*?)'", message)]

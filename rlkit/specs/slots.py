@@ -58,7 +58,8 @@ class ScheduleSpec(PartSpec):
 
     @classmethod
     def expand(cls, shorthand: Any) -> Any:
-        if isinstance(shorthand, int | float):
+        # A number may come as text: quoted in a file, or from a reader that takes 1e-3 for a word.
+        if isinstance(shorthand, int | float) or (isinstance(shorthand, str) and shorthand[:1].isdigit()):
             return {"kind": "constant", "value": shorthand}
         return super().expand(shorthand)
 
