@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 import rlkit
-from rlkit.cli import evaluate, play, plot, spec, train
+from rlkit.cli import evaluate, play, plot, plugins, spec, train
 from rlkit.core.errors import RlkitError
 
 app = typer.Typer(
@@ -27,6 +27,7 @@ app.command("play")(play.play)
 app.command("plot")(plot.plot)
 app.command("spec")(spec.spec)
 app.command("schema")(spec.schema)
+app.add_typer(plugins.app, name="plugins")
 
 
 def _print_version(wanted: bool) -> None:

@@ -32,7 +32,7 @@ def play(
     backend: options.Backend = "auto",
 ) -> None:
     """Watch a saved agent in a window, or film it."""
-    from rlkit.runs.video import filming, require_video_name
+    from rlkit.runs.video import filming, require_video_name, with_endings
 
     no_display = EnvError(
         "there is no display for a window. Write a video instead:\n  "
@@ -61,8 +61,9 @@ def play(
                 if pygame.event.peek(pygame.QUIT):  # Gymnasium's envs ignore their window's close button.
                     raise typer.Exit
 
+        shown = env if add_frame is None else with_endings(env, add_frame)
         result = evaluate(
-            agent, env, episodes, seed=seed, max_steps=max_steps, render_mode=mode, on_step=show
+            agent, shown, episodes, seed=seed, max_steps=max_steps, render_mode=mode, on_step=show
         )
     print(messages.score(result))
     if video is not None:

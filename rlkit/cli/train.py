@@ -63,7 +63,7 @@ def train(
     device: Annotated[str | None, options.DEVICE] = None,
     backend: Annotated[str | None, options.BACKEND] = None,
 ) -> None:
-    """Train an agent, and keep it in a run folder with its spec, episodes and curve."""
+    """Train an agent in a run folder, or resume one."""
     if steps and episodes:
         raise SpecError("give --steps or --episodes, not both")
     if stop_at is not None and not math.isfinite(stop_at):
@@ -157,10 +157,11 @@ def _resumed(path: Path, env: str | None, wishes: dict[str, Any], typed: list[st
         with closing(Agent.load(folder.checkpoint, env, device=plan.device, backend=plan.backend)) as agent:
             env = loading.choose_env(agent, env, lambda own: messages.command("train", own, *typed))
             _require_not_past(earlier, plan, agent)
-            if folder.spec.exists() and folder.spec.read_bytes() != agent.spec.to_yaml().encode():
+            if not folder.spec.exists():
+                folder.write_spec(agent)
+            elif folder.spec.read_bytes() != agent.spec.to_yaml().encode():
                 log.warning("%s has been edited, but a run keeps the spec that it began with.", folder.spec)
-            folder.write_plan(plan := plan.replace(env=env))
-            yield folder, agent, plan
+            yield folder, agent, plan.replace(env=env)
 
 
 def _require_not_past(earlier: "Plan", plan: "Plan", agent: "Agent") -> None:
@@ -177,7 +178,7 @@ def _require_not_past(earlier: "Plan", plan: "Plan", agent: "Agent") -> None:
 
 def _naming(env: str, *flag: str) -> list[str]:
     """The words that name an env again, if the run folder alone may not."""
-    from rlkit.envs.ids import is_safe_id
+    from rlkit.envs import is_safe_id
 
     return [] if is_safe_id(env) else [*flag, env]
 

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
 from rlkit.core.files import atomic_write
@@ -52,9 +53,9 @@ def save_curve(runs: Mapping[str, Episodes], path: Path, title: str, window: int
 
 
 def draw_curve(runs: Mapping[str, Episodes], title: str, window: int | None) -> Figure:
-    figure = Figure(figsize=(9, 6), layout="constrained")
-    figure.suptitle(title, x=0.01, ha="left", fontsize=14, fontweight="bold")
-    panels = figure.subplot_mosaic("RR;LE", height_ratios=(2.6, 1), gridspec_kw={"hspace": 0.06})
+    figure = Figure(figsize=(9, 6.2), layout=ConstrainedLayoutEngine(w_pad=0.14, h_pad=0.09))
+    figure.suptitle(title, x=0.016, ha="left", fontsize=14, fontweight="bold")
+    panels = figure.subplot_mosaic("RR;LE", height_ratios=(2.6, 1))
     returns, losses, levels = panels["R"], panels["L"], panels["E"]
     window = window or max(1, min(len(run["step"]) for run in runs.values()) // 30)
     lines = []
@@ -69,6 +70,7 @@ def draw_curve(runs: Mapping[str, Episodes], title: str, window: int | None) -> 
         losses.plot(steps, trailing_mean(run["loss"], window)[shown], lw=1.4, **pen)
         levels.plot(steps, run["epsilon"][shown], lw=1.4, **pen)
 
+    _leave_out_outliers(returns, np.concatenate([run["return"] for run in runs.values()]))
     returns.set_title("Return of each episode" + (f", and the mean of the last {window:,}" * (window > 1)))
     losses.set_title("Loss")
     levels.set_title("Epsilon")
@@ -88,6 +90,17 @@ def draw_curve(runs: Mapping[str, Episodes], title: str, window: int | None) -> 
         for text, name in zip(legend.get_texts(), runs, strict=True):
             text.set_text(name)  # Set afterwards, since a label that starts with "_" would be dropped.
     return figure
+
+
+def _leave_out_outliers(axes: Axes, returns: np.ndarray) -> None:
+    """A few disastrous first episodes would flatten all the rest."""
+    if len(returns) < 50:
+        return
+    low, high = np.quantile(returns, 0.02), returns.max()
+    bottom = low - (high - low) * 0.25
+    if low < high and returns.min() < low - (high - low):
+        axes.set_ylim(bottom, high + (high - bottom) * 0.05)
+        axes.set_title(f"{(returns < bottom).sum():,} below the axis", loc="right", color=_MUTED, size=9)
 
 
 def _scale_losses(axes: Axes) -> None:

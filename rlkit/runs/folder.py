@@ -61,6 +61,9 @@ class RunFolder:
     def write_plan(self, plan: Plan) -> None:
         _write(self.plan, plan.model_dump_json(indent=2) + "\n")
 
+    def write_spec(self, agent: "Agent") -> None:
+        _write(self.spec, agent.spec.to_yaml())
+
     def require_vacant(self, overwrite: bool) -> None:
         """Refuse a folder in which a new run would replace anything but, if asked to, an earlier run."""
         if self.plan.exists():
@@ -105,7 +108,7 @@ class RunFolder:
                 self.write_plan(plan)
                 staged.replace(self.checkpoint)
                 on_failure.pop_all()
-            _write(self.spec, agent.spec.to_yaml())
+            self.write_spec(agent)
             yield
 
     def _clear_away(self) -> None:

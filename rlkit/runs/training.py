@@ -88,6 +88,7 @@ def train_run(folder: RunFolder, agent: Agent, plan: Plan, callbacks: Iterable[C
     watchers.append(recorder)  # Last, so that a checkpoint follows all else that its step does.
     left = max(0, remaining(plan, agent))
     agent.loop.aim(None, None)  # `left` already counts what a vector step took beyond an earlier total.
+    folder.write_plan(plan)
     with stopper:
         try:
             agent.learn(plan.steps and left, episodes=plan.episodes and left, callback=watchers)

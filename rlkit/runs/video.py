@@ -8,10 +8,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import numpy as np
 from imageio_ffmpeg import get_ffmpeg_exe
 
 from rlkit.core.files import atomic_write
+from rlkit.envs import ids
 from rlkit.runs.errors import RunError, accessing
 
 _ENCODINGS = {
@@ -21,6 +23,26 @@ _ENCODINGS = {
     ".mp4": ["-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2", "-pix_fmt", "yuv420p", "-preset", "veryfast"],
 }
 _MOST_GIF_FPS = 50  # Browsers slow anything faster down to 10.
+
+
+class _FilmsEndings(gymnasium.Wrapper):
+    def __init__(self, env: gymnasium.Env, add_frame: Callable[[Any], None]) -> None:
+        super().__init__(env)
+        self._add_frame = add_frame
+
+    def step(self, action: Any) -> Any:
+        _, _, terminated, truncated, _ = result = self.env.step(action)
+        if terminated or truncated:
+            self._add_frame(self.render())
+        return result
+
+
+def with_endings(env_id: str, add_frame: Callable[[Any], None]) -> Any:
+    """An env for `evaluate` that films each episode's last state, which is reset before `on_step` sees it."""
+    spec = ids.find_spec(env_id)
+    if ids.is_atari(spec):  # Its preprocessing comes only with the id.
+        return env_id
+    return lambda: _FilmsEndings(ids.make_env(spec, "rgb_array"), add_frame)
 
 
 def require_video_name(path: Path) -> None:
