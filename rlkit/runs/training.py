@@ -76,20 +76,20 @@ def remaining(plan: Plan, agent: Agent) -> int:
 
 def train_run(folder: RunFolder, agent: Agent, plan: Plan, callbacks: Iterable[Callback] = ()) -> Outcome:
     """Train to the plan's total, in a folder that the caller has locked and whose checkpoint is `agent`."""
-    recorder, stopper = Recorder(folder, agent, plan.checkpoint_every), StopOnSignal(agent)
-    watchers, evaluator = [*callbacks, stopper], None
-    if plan.eval_every:
-        evaluator = EvalCallback(
-            every=plan.eval_every, seed=_SELECTION_SEED, path=folder.best, stop_at=plan.stop_at
-        )
-        watchers.append(evaluator)
-    elif plan.stop_at is not None:
-        watchers.append(StopAtReturn(plan.stop_at))
-    watchers.append(recorder)  # Last, so that a checkpoint follows all else that its step does.
-    left = max(0, remaining(plan, agent))
-    agent.loop.aim(None, None)  # `left` already counts what a vector step took beyond an earlier total.
-    folder.write_plan(plan)
-    with stopper:
+    with StopOnSignal(agent) as stopper:
+        recorder = Recorder(folder, agent, plan.checkpoint_every)
+        watchers, evaluator = [*callbacks, stopper], None
+        if plan.eval_every:
+            evaluator = EvalCallback(
+                every=plan.eval_every, seed=_SELECTION_SEED, path=folder.best, stop_at=plan.stop_at
+            )
+            watchers.append(evaluator)
+        elif plan.stop_at is not None:
+            watchers.append(StopAtReturn(plan.stop_at))
+        watchers.append(recorder)  # Last, so that a checkpoint follows all else that its step does.
+        left = max(0, remaining(plan, agent))
+        agent.loop.aim(None, None)  # `left` already counts a vector step's overshoot of an earlier total.
+        folder.write_plan(plan)
         try:
             agent.learn(plan.steps and left, episodes=plan.episodes and left, callback=watchers)
             stopped_early = stopper.received is None and remaining(plan, agent) > 0
