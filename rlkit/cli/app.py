@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 import rlkit
-from rlkit.cli import evaluate, play, plot, plugins, spec, train
+from rlkit.cli import compare, evaluate, play, plot, plugins, spec, train, tune
 from rlkit.core.errors import RlkitError
 
 app = typer.Typer(
@@ -25,6 +25,8 @@ app.command("train")(train.train)
 app.command("eval")(evaluate.evaluate)
 app.command("play")(play.play)
 app.command("plot")(plot.plot)
+app.command("compare")(compare.compare)
+app.command("tune")(tune.tune)
 app.command("spec")(spec.spec)
 app.command("schema")(spec.schema)
 app.add_typer(plugins.app, name="plugins")

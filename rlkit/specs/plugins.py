@@ -1,7 +1,8 @@
 """Finding plugins, and loading each one alone so that a broken one harms no other."""
 
 import importlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import metadata
@@ -16,6 +17,7 @@ from rlkit.specs.spec import PartSpec, suggest
 BUILT_IN = ""
 """The name of the plugin whose kinds have no prefix."""
 _OUR_PLUGINS = ("munchausen", "pqn", "rainbow")
+Contents = tuple[dict[tuple[str, str], type[PartSpec]], Mapping[str, Mapping[str, Any]]]
 
 
 @dataclass(frozen=True)
@@ -44,8 +46,15 @@ def owner_name(kind: str) -> str:
 @cache
 def _entry_points() -> dict[str, list[metadata.EntryPoint]]:
     found: dict[str, list[metadata.EntryPoint]] = {}
-    for entry in metadata.entry_points(group="rlkit"):
-        found.setdefault(entry.name, []).append(entry)
+    owners: set[str] = set()
+    # One at a time, because `metadata.entry_points` fails for all if one distribution's file is malformed.
+    for distribution in metadata.distributions():
+        with suppress(KeyError, TypeError, ValueError):
+            entries = distribution.entry_points.select(group="rlkit")
+            if entries and distribution.name not in owners:  # The first on the path hides later ones.
+                owners.add(distribution.name)
+                for entry in entries:
+                    found.setdefault(entry.name, []).append(entry)
     return found
 
 
@@ -58,21 +67,31 @@ def all_plugins() -> list[Plugin]:
     return [load_plugin(name) for name in (BUILT_IN, *sorted(_entry_points()))]
 
 
-@cache
 def load_plugin(name: str) -> Plugin:
     """An installed plugin; if it is broken, one whose `error` says why."""
     if name == BUILT_IN:
-        contents = _read_hook(name, lambda: importlib.import_module("rlkit.components.catalogue"))
-        return Plugin(name, "rlkit-agents", metadata.version("rlkit-agents"), *contents)
+        return _built_in()
     entries = _entry_points()[name]
     owner = " and ".join(entry.dist.name if entry.dist else entry.value for entry in entries)
     version = entries[0].dist.version if entries[0].dist else "unknown"
     if len(entries) > 1:
         return Plugin(name, owner, version, error=f"both {owner} claim this name; uninstall one")
     try:
-        return Plugin(name, owner, version, *_read_hook(name, entries[0].load))
+        return Plugin(name, owner, version, *_contents(entries[0]))
     except (Exception, SystemExit) as error:
         return Plugin(name, owner, version, error=f"{type(error).__name__}: {error}")
+
+
+@cache
+def _built_in() -> Plugin:
+    contents = _read_hook(BUILT_IN, importlib.import_module("rlkit.components.catalogue"))
+    return Plugin(BUILT_IN, "rlkit-agents", metadata.version("rlkit-agents"), *contents)
+
+
+@cache
+def _contents(entry: metadata.EntryPoint) -> Contents:
+    """A failure is not remembered: a plugin that makes a spec as it is imported is asked for too early."""
+    return _read_hook(entry.name, entry.load())
 
 
 def require_plugin(name: str, wanted: str) -> Plugin:
@@ -91,12 +110,10 @@ def require_plugin(name: str, wanted: str) -> Plugin:
     return plugin
 
 
-def _read_hook(
-    name: str, load: Callable[[], object]
-) -> tuple[dict[tuple[str, str], type[PartSpec]], Mapping[str, Mapping[str, Any]]]:
+def _read_hook(name: str, module: object) -> Contents:
     manager = pluggy.PluginManager("rlkit")
     manager.add_hookspecs(Hooks)
-    manager.register(load(), name or "rlkit")
+    manager.register(module, name or "rlkit")
     manager.check_pending()
     contribution = next(iter(manager.hook.rlkit_contribute()), None)
     if not isinstance(contribution, Contribution):
@@ -107,6 +124,8 @@ def _read_hook(
     for part in contribution.parts:
         if not (isinstance(part, type) and issubclass(part, PartSpec) and (kind := kind_of(part))):
             raise PluginError(f"{part!r} is not a spec class with a default `kind`")
+        if name != BUILT_IN:
+            part.model_json_schema()  # A bad field would otherwise break the schema of every spec.
         if (first := parts.setdefault((part.slot, kind), part)) is not part:
             raise PluginError(f"both {first.__qualname__} and {part.__qualname__} have the kind {kind!r}")
     for offered in (*(kind for _, kind in parts), *contribution.presets):
