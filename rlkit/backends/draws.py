@@ -19,7 +19,7 @@ def _normal(stream: Stream, size: Sequence[int], dtype: torch.dtype | None = Non
 
 
 def _integers(stream: Stream, *args: Any, dtype: torch.dtype | None = None, **_: Any) -> Tensor:
-    low, high, size = args if len(args) == 3 else (0, *args)
+    low, high, size = args[0] if len(args) == 3 else 0, args[-2], args[-1]
     return (stream.integers(high - low, *size) + low).to(dtype or torch.int64)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from itertools import zip_longest
 from typing import Any
 
@@ -14,6 +15,7 @@ from rlkit.backends.draws import can_draw, draw, is_random
 from rlkit.core.errors import CompileError, RlkitError
 from rlkit.core.random import Stream
 
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _HOST_READS = frozenset(
     {"item", "tolist", "numpy", "__array__", "__dlpack__", "__repr__", "__format__"}
     | {"__bool__", "__int__", "__float__", "__index__"}
@@ -27,6 +29,16 @@ class OperationMode(TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         # Otherwise the first operation imports torch._dynamo, which takes a second.
         return False
+
+    def expand(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Runs a composite operation so that this mode sees its parts."""
+        with self:
+            return op._op_dk(_COMPOSITE, *args, **kwargs)
+
+
+@cache
+def is_composite(op: Any) -> bool:
+    return torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _COMPOSITE)
 
 
 def host_read_error(name: str) -> CompileError:
@@ -78,6 +90,8 @@ class StreamDraws(OperationMode):
         self.needed |= is_random(func) or torch.Tag.data_dependent_output in func.tags
         if can_draw(func):
             return draw(self._stream, func, args, kwargs)
+        if is_random(func) and is_composite(func):
+            return self.expand(func, args, kwargs)
         if is_random(func):
             return self._run_seeded(func, args, kwargs)
         return func(*args, **kwargs)

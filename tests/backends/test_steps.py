@@ -83,6 +83,9 @@ def test_a_step_that_keeps_a_result_is_refused_and_leaves_it_usable():
     [
         (lambda x: torch.linalg.inv(x[0, 0]), "linalg_inv"),
         (lambda x: x.half(), "float16"),
+        (lambda x: torch.bitwise_and(x, x), "bitwise"),
+        (lambda x: x.long().add_(0.5), "in place"),
+        (lambda x: x[0, 0] @ x[0, 0, :5], "shapes"),
         (lambda x: F.conv2d(x, torch.ones(32, 4, 8, 8), stride=4), "convolution"),
     ],
 )
@@ -126,6 +129,7 @@ DRAWS = {
     "randint": lambda x: torch.randint(9, x.shape) + torch.randint_like(x, 3, 7),
     "bernoulli": lambda x: torch.bernoulli(x) + x.clone().bernoulli_(0.3),
     "dropout": lambda x: F.dropout(x, 0.3) + torch.native_dropout(x, 0.3, True)[0],
+    "inference": torch.inference_mode()(lambda x: F.dropout(x, 0.3)),
     "randperm": lambda x: torch.randperm(len(x)),
     "multinomial": lambda x: torch.multinomial(x, len(x)) + torch.multinomial(x, len(x), replacement=True),
     "gumbel": lambda x: F.gumbel_softmax(x, dim=0) + x.clone().cauchy_().atan(),

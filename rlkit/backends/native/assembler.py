@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import torch
 
+from rlkit.backends.native.tiling import power_of_two
+
 TYPES = {
     torch.float32: "float",
     torch.float64: "double",
@@ -95,13 +97,17 @@ class Assembler:
         self, stop: int, step: int, carried: list[Value], body: Callable[[str, list[Value]], list[Value]]
     ) -> list[Value]:
         """for i in range(0, stop, step): carried = body(i, carried). It runs at least once."""
+        # LLVM takes a vector apart between blocks unless its length is a power of two.
+        lengths = [value.lanes for value in carried]
+        carried = [self._resized(value, power_of_two(value.lanes)) for value in carried]
         before, label, outer_scope = self._block, self._fresh(), dict(self._known)
         self.do(f"br label %{label}")
         self._start_block(label)
         position = len(self._lines)
         counter = Value("%" + self._fresh(), torch.int64)
         inputs = [value._replace(name="%" + self._fresh()) for value in carried]
-        outputs = body(counter.name, inputs)
+        outputs = body(counter.name, list(map(self._resized, inputs, lengths)))
+        outputs = [self._resized(value, power_of_two(value.lanes)) for value in outputs]
         following = counter._replace(name=self.emit(f"add nuw nsw {counter}, {step}"))
         phis = zip(
             [counter, *inputs], [Value("0", torch.int64), *carried], [following, *outputs], strict=True
@@ -114,7 +120,14 @@ class Assembler:
         self.do(f"br i1 {done}, label %{after}, label %{label}")
         self._start_block(after)
         self._known = outer_scope
-        return outputs
+        return list(map(self._resized, outputs, lengths))
+
+    def _resized(self, vector: Value, lanes: int) -> Value:
+        if vector.lanes == lanes:
+            return vector
+        return self.shuffle(
+            vector, vector, [lane if lane < vector.lanes else "poison" for lane in range(lanes)]
+        )
 
     def require(self, valid: Value) -> None:
         bits = valid.name if valid.lanes == 1 else self.emit(f"bitcast {valid} to i{valid.lanes}")
@@ -123,9 +136,9 @@ class Assembler:
         self._start_block(after)
         self.can_fail = True
 
-    def shuffle(self, a: Value, b: Value, picks: Sequence[int]) -> Value:
+    def shuffle(self, a: Value, b: Value, picks: Sequence[int | str]) -> Value:
         if len(picks) == 1:
-            return self.extract(a, picks[0])
+            return self.extract(a, int(picks[0]))
         mask = ", ".join(f"i32 {pick}" for pick in picks)
         return Value(self.emit(f"shufflevector {a}, {b}, <{len(picks)} x i32> <{mask}>"), a.dtype, len(picks))
 

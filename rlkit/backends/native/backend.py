@@ -58,7 +58,7 @@ def _fill_placeholders(graph: Graph) -> None:
     """Gives values to what a refused step has kept, as it may go on to run eagerly. Writes no state."""
     loops = [loop for loop in graph.loops if loop.stores[0].place.buffer.storage is None]
     for contents in graph.outliving():
-        storage, at = contents.storage.fill_(0), Index.axis(0)
+        storage, at = contents.storage, Index.axis(0)
         if contents.buffer and storage.nbytes():
             target = Place(Buffer(storage.data_ptr(), storage.nbytes(), storage), torch.uint8, at)
             value = load(Place(contents.buffer, torch.uint8, at))

@@ -145,13 +145,19 @@ def where(condition: Expr, yes: Any, no: Any) -> Expr:
     return Expr("select", dtype, (condition.to(torch.bool), lift(yes, dtype), lift(no, dtype)))
 
 
+def _may_be_nan(x: Expr) -> bool:
+    return x.is_float and (x.op != "literal" or x.data != x.data)
+
+
 def maximum(a: Expr, b: Any) -> Expr:
     """NaN if either is, as in torch."""
-    return where((a > b) | a.ne(a) if a.is_float else a > b, a, b)
+    b = lift(b, a.dtype)
+    return where((a < b) | b.ne(b) if _may_be_nan(b) else a < b, b, a)
 
 
 def minimum(a: Expr, b: Any) -> Expr:
-    return where((a < b) | a.ne(a) if a.is_float else a < b, a, b)
+    b = lift(b, a.dtype)
+    return where((a > b) | b.ne(b) if _may_be_nan(b) else a > b, b, a)
 
 
 COMBINE: dict[str, Callable[[Expr, Expr], Expr]] = {

@@ -60,7 +60,12 @@ def _inline(loops: list[Loop]) -> list[Loop]:
 
 def _is_free(loop: Loop) -> bool:
     """Whether computing its value costs no more than reading it."""
-    return len(loop.nodes) == 1 and not _is_strided(loop)
+    if len(loop.nodes) == 1:
+        return not _is_strided(loop)
+    # Such as all differences of two rows: far more is written than read.
+    written = loop.writes[0].high - loop.writes[0].low
+    expands = written > 8 * sum(read.high - read.low for read in loop.reads)
+    return expands and len(loop.nodes) == 3 and loop.nodes[0].op in ("add", "sub", "mul", "lt", "le")
 
 
 def _is_overwritten(producer: Loop, later: Iterable[Loop]) -> bool:

@@ -86,17 +86,15 @@ def _widened(loop: Loop, tiling: Tiling) -> Tiling:
         return tiling
     if any(index.lookups or index.stride(axis) not in (0, 1) for index in loads):
         return tiling
-    vectors = min(host().registers // 8, loop.sizes[axis] // lanes)
-    vectors = 1 << max(vectors, 1).bit_length() - 1
     # Rows along an axis that the vector operand does not depend on reuse each load of it.
     vector_loads = [index for index in loads if index.stride(axis)]
     reusing = [a for a in range(loop.rank) if a != axis and not any(i.stride(a) for i in vector_loads)]
-    if not loop.pinned or not reusing or axis >= loop.rank:
-        return Tiling(axis, lanes * vectors)
-    row_axis = max(reusing, key=lambda a: (min(loop.sizes[a], 8), a))
-    return Tiling(
-        axis, lanes * vectors, row_axis, min(loop.sizes[row_axis], 8, host().registers // 2 // vectors)
-    )
+    rows = 1
+    if loop.pinned and reusing and axis < loop.rank:
+        row_axis = max(reusing, key=lambda a: (min(loop.sizes[a], 8), a))
+        rows = min(loop.sizes[row_axis], 8 if host().registers == 32 else 6)
+    fitting = min(4, host().registers * 3 // 4 // rows, max(1, loop.sizes[axis] // lanes))
+    return Tiling(axis, lanes << fitting.bit_length() - 1, row_axis, rows)
 
 
 def choose_tiling(loop: Loop) -> Tiling:

@@ -4,7 +4,6 @@ Each rule works out its own result's shape, which keeps torch's meta kernels, an
 """
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import torch
@@ -13,11 +12,18 @@ from torch import Tensor
 from rlkit.backends.draws import can_draw, draw, is_random
 from rlkit.backends.native.graph import Graph
 from rlkit.backends.native.lowering import RULES
-from rlkit.backends.tracing import History, OperationMode, host_read_error, is_literal, tensors_in, tracing
+from rlkit.backends.tracing import (
+    History,
+    OperationMode,
+    host_read_error,
+    is_composite,
+    is_literal,
+    tensors_in,
+    tracing,
+)
 from rlkit.core.errors import CompileError
 from rlkit.core.random import Stream
 
-_IMPLICIT = torch._C.DispatchKey.CompositeImplicitAutograd
 _CPU = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 _FILLS = {
     form.format(kind): kind
@@ -36,11 +42,6 @@ _OPERATORS = {
     "__rshift__": "bitwise_right_shift",
     "__irshift__": "bitwise_right_shift_",
 }
-
-
-@cache
-def _is_composite(op: Any) -> bool:
-    return torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _IMPLICIT)
 
 
 class _Tracer(OperationMode):
@@ -69,9 +70,8 @@ class _Tracer(OperationMode):
 
     def _dispatch(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         name = op.overloadpacket.__name__
-        if _is_composite(op):
-            with self:
-                return op._op_dk(_IMPLICIT, *args, **kwargs)
+        if is_composite(op):
+            return self.expand(op, args, kwargs)
         if op.is_view or name in _VIEWS or op.namespace == "profiler":
             return op(*args, **kwargs)
         if torch.Tag.data_dependent_output in op.tags:
@@ -108,14 +108,19 @@ class _Tracer(OperationMode):
             if name in RULES and not outputs:
                 return RULES[name](self.graph, *args, **kwargs)
             if name in RULES and len(outputs) == 1 and kwargs[outputs[0]].numel():
-                return self.graph.write(kwargs.pop(outputs[0]), RULES[name](self.graph, *args, **kwargs))
+                return self._assign(kwargs.pop(outputs[0]), RULES[name](self.graph, *args, **kwargs))
             if name.endswith("_") and name[:-1] in RULES:
-                return self.graph.write(args[0], RULES[name[:-1]](self.graph, *args, **kwargs))
+                return self._assign(args[0], RULES[name[:-1]](self.graph, *args, **kwargs))
             if name in _BUILT_FROM_OTHERS or name.startswith("_foreach_"):
                 return op.redispatch(_CPU, *args, **kwargs)
         if torch.Tag.dynamic_output_shape in op.tags:
             raise CompileError(f"The shape of the result of {op} depends on values.")
         return self._decompose(op, args, kwargs)
+
+    def _assign(self, x: Tensor, result: Tensor) -> Tensor:
+        if not torch.can_cast(result.dtype, x.dtype):
+            raise TypeError(f"a {result.dtype} result cannot be written in place to a {x.dtype} tensor")
+        return self.graph.write(x, result)
 
     def _decompose(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         decomposition = torch._decomp.decomposition_table.get(op)

@@ -140,6 +140,15 @@ def _nan_to_num(x: Expr, nan: Any = None, posinf: Any = None, neginf: Any = None
     return where(x.ne(x), nan or 0, finite)
 
 
+def _bitwise(op: Callable[..., Expr]) -> Formula:
+    def formula(x: Expr, *others: Expr) -> Expr:
+        if x.is_float:
+            raise TypeError(f"a bitwise operation got a {x.dtype} tensor")
+        return op(x, *others)
+
+    return formula
+
+
 def _logical(op: Callable[..., Expr]) -> Formula:
     return lambda *values: op(*(x.to(torch.bool) for x in values))
 
@@ -186,10 +195,10 @@ _BINARY: dict[str, Formula] = {
     "clamp_max": minimum,
     "eq": Expr.eq,
     "ne": Expr.ne,
-    "bitwise_left_shift": _shift_left,
-    "bitwise_right_shift": _shift_right,
+    "bitwise_left_shift": _bitwise(_shift_left),
+    "bitwise_right_shift": _bitwise(_shift_right),
     **{name: getattr(operator, name) for name in ("mul", "lt", "le", "gt", "ge")},
-    **{f"bitwise_{name}": getattr(operator, f"__{name}__") for name in ("and", "or", "xor")},
+    **{f"bitwise_{name}": _bitwise(getattr(operator, f"__{name}__")) for name in ("and", "or", "xor")},
     **{f"logical_{name}": _logical(getattr(operator, f"__{name}__")) for name in ("and", "or", "xor")},
 }
 _SAME_DTYPE: dict[str, Formula] = {
@@ -198,7 +207,7 @@ _SAME_DTYPE: dict[str, Formula] = {
     "sign": _sign,
     "sgn": _sign,
     "round": _round,
-    "bitwise_not": operator.invert,
+    "bitwise_not": _bitwise(operator.invert),
     "logical_not": _logical(operator.invert),
     "isnan": lambda x: x.ne(x),
     "isinf": lambda x: abs(x).eq(math.inf) if x.is_float else lift(False, torch.bool),
