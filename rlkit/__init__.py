@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from rlkit.agent.spec import load_spec as load_spec
     from rlkit.agent.spec import preset as preset
     from rlkit.core.errors import RlkitError as RlkitError
+    from rlkit.experiments.comparing import compare as compare
+    from rlkit.experiments.tuning import tune as tune
     from rlkit.specs.registry import presets as presets
 
 _EXPORTS = {
@@ -25,6 +27,8 @@ _EXPORTS = {
     "agent.monitors": ["Checkpoint", "EvalCallback", "StopAtReturn"],
     "agent.spec": ["AgentSpec", "load_spec", "preset"],
     "core.errors": ["RlkitError"],
+    "experiments.comparing": ["compare"],
+    "experiments.tuning": ["tune"],
     "specs.registry": ["presets"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -66,7 +66,7 @@ def build_spec(preset: str | None, file: Path | None, settings: Sequence[str] | 
     return base.replace(**changes)
 
 
-def parse_settings(settings: Sequence[str] | None) -> dict[str, Any]:
+def parse_settings(settings: Sequence[str] | None, option: str = "--set") -> dict[str, Any]:
     """`["a.b=1"]` as `{"a.b": 1}`. A value is read as YAML."""
     from rlkit.specs.files import parse_yaml
 
@@ -74,6 +74,6 @@ def parse_settings(settings: Sequence[str] | None) -> dict[str, Any]:
     for setting in settings or ():
         name, _, value = map(str.strip, setting.partition("="))
         if not name or not value:
-            raise SpecError(f"--set takes FIELD=VALUE, such as gamma=0.9, not {setting!r}")
-        changes[name] = parse_yaml(os.fsencode(value), f"--set {name}")
+            raise SpecError(f"{option} takes FIELD=VALUE, such as gamma=0.9, not {setting!r}")
+        changes[name] = parse_yaml(os.fsencode(value), f"{option} {name}")
     return changes

@@ -29,5 +29,9 @@ class DivergenceError(RlkitError, FloatingPointError):
     """The loss or its gradient stopped being finite."""
 
 
+class ExperimentError(RlkitError):
+    """A comparison or a search in which no run succeeded."""
+
+
 class TooLargeError(RlkitError, MemoryError):
     """A replay, table or network that does not fit in memory."""

@@ -1,0 +1,73 @@
+"""`rlkit compare`, and the options that `rlkit tune` shares with it."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rlkit.cli import options
+from rlkit.cli.options import count_option
+
+Steps = Annotated[int, count_option(help="Environment steps in each run.")]
+Out = Annotated[Path, typer.Option(metavar="DIR", help="Where results go. Runs that it holds are skipped.")]
+Points = Annotated[int, count_option(help="Evaluations in each run. The last is its score.")]
+Episodes = Annotated[int, count_option(help="Greedy episodes in each evaluation.")]
+MaxSteps = Annotated[int | None, count_option(help="Cut an evaluation episode here.")]
+Copies = Annotated[int | None, count_option(help="Copies of the env that each run steps together.")]
+Device = Annotated[str, typer.Option(metavar="NAME", help="cpu or cuda.")]
+Workers = Annotated[
+    int | None, count_option(help="Processes; by default one for each CPU. 0 runs in this one.", least=0)
+]
+Ray = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="A running Ray cluster: HOST:PORT, ray://HOST:PORT or auto."),
+]
+Quiet = Annotated[bool, typer.Option("--quiet", help="Show no progress.")]
+
+
+def compare(
+    specs: Annotated[list[str], typer.Argument(metavar="PRESET_OR_FILE...", help="The specs to compare.")],
+    envs: Annotated[list[str], typer.Option("--env", metavar="ID", help="An env. Repeatable.")],
+    steps: Steps,
+    seeds: Annotated[int, count_option(help="Runs of each spec on each env.")] = 10,
+    first_seed: Annotated[int, count_option(help="The seeds count up from this one.", least=0)] = 0,
+    settings: options.Settings = None,
+    threshold: Annotated[
+        float | None, typer.Option(metavar="RETURN", help="Time each run to this; by default the env's own.")
+    ] = None,
+    out: Out = Path("runs/compare"),
+    points: Points = 20,
+    episodes: Episodes = 10,
+    max_steps: MaxSteps = None,
+    n_envs: Copies = None,
+    device: Device = "cpu",
+    backend: options.Backend = "auto",
+    workers: Workers = None,
+    ray: Ray = None,
+    quiet: Quiet = False,
+) -> None:
+    """Train specs on envs over many seeds, and say which is better. Exits with 1 if a run fails."""
+    changes = options.parse_settings(settings)
+    from rlkit.experiments import comparing
+    from rlkit.experiments.arguments import named_specs
+
+    comparison = comparing.compare(
+        {name: spec.replace(**changes) for name, spec in named_specs(specs).items()},
+        envs,
+        steps=steps,
+        seeds=range(first_seed, first_seed + seeds),
+        out=out,
+        threshold=threshold,
+        points=points,
+        episodes=episodes,
+        max_steps=max_steps,
+        n_envs=n_envs,
+        device=device,
+        backend=backend,
+        workers=workers,
+        ray=ray,
+        progress_bar=not quiet,
+    )
+    print(f"{comparison}\n\nThe report, the tables and the curves are in {out}")
+    if comparison.failures:
+        raise typer.Exit(1)
