@@ -69,7 +69,8 @@ class Maker:
         return self.tensor(dtypes or x.dtype, shape, **options)
 
     def indices(self, shape, size, *, negative=False):
-        return self.tensor(torch.int64, shape, low=-size if negative else 0, high=size)
+        distinct = [self.pick(1, n, n, n) for n in shape]
+        return self.tensor(torch.int64, distinct, low=-size if negative else 0, high=size).expand(shape)
 
 
 makers = st.integers(0, 2**32).map(Maker)

@@ -94,6 +94,13 @@ def test_the_last_write_to_a_repeated_index_wins(width):
     assert table.tolist() == [[value] * width for value in (48, 49, 47)]
 
 
+@pytest.mark.parametrize("index", [lambda i: i.expand(40), lambda i: torch.zeros(40, dtype=torch.int64)])
+def test_adding_at_one_index_many_times_counts_each(index):
+    assert_matches_eager(
+        lambda x, i, v: x.index_add_(0, index(i), v), torch.zeros(3), torch.tensor([1]), torch.ones(40)
+    )
+
+
 def test_a_long_python_loop_shares_its_code():
     def returns(rewards, values):
         rows = [values[-1]]

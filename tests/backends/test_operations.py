@@ -81,6 +81,12 @@ def test_operation_made_of_others_matches_eager_with_its_gradient(name):
     assert_matches_eager(with_gradients(COMPOSED[name]), x, tolerance=1e-4)
 
 
+def test_a_product_over_many_rows_matches_eager():
+    maker = Maker(0)
+    a, b = (maker.tensor(torch.float64, [1500, width]).contiguous() for width in (70, 35))
+    assert_matches_eager(lambda a, b: a.t() @ b, a, b)
+
+
 def test_batch_norm_updates_its_running_statistics():
     maker = Maker(0)
     x, mean, variance = maker.tensor(torch.float32, [9, 5]), torch.zeros(5), torch.ones(5)

@@ -100,7 +100,8 @@ def _widened(loop: Loop, tiling: Tiling) -> Tiling:
 def choose_tiling(loop: Loop) -> Tiling:
     lanes = min(host().lanes(node.dtype) for node in loop.nodes)
     # Where a scatter repeats an index, the order of its points matters.
-    free = [a for a in range(loop.rank) if not any(_looks_up_along(s.place.at, a) for s in loop.stores)]
+    stored = [store.place.at for store in loop.stores]
+    free = [a for a in range(loop.rank) if all(at.stride(a) and not _looks_up_along(at, a) for at in stored)]
     options = [Tiling(), *(_along_output(loop, axis, lanes) for axis in reversed(free))]
     if loop.reduction and not loop.reduction.running:
         options.append(_along_reduction(loop, lanes))

@@ -14,8 +14,10 @@ from rlkit.backends.native.loop import Reduction
 from rlkit.backends.native.target import host
 from rlkit.core.errors import CompileError
 
-_LARGEST_CONVOLUTION = 30_000_000
-"""Multiply-adds. Beyond this, torch's own convolutions, on every core, are faster."""
+_CACHE_BYTES = 2**20
+_SHORTEST_SUM = 256
+_LARGE_IMAGE, _LARGE_BATCH = 2_000_000, 30_000_000
+"""Multiplications. A convolution past both is worth spreading over every core, as eager torch does."""
 
 
 def _distinct(x: Tensor) -> Tensor:
@@ -57,6 +59,23 @@ def _contract(graph: Graph, a: Tensor, b: Tensor, summed: int) -> Tensor:
     rank = a.ndim - summed
     if math.prod(a.shape[rank:]) <= 2 or not a.numel():
         return (a * b).sum(list(range(rank, a.ndim)), dtype=a.dtype)
+    if (parts := _parts(a, b, rank)) > 1:
+        a, b = (x.unflatten(rank, (parts, -1)).movedim(rank, 0) for x in (a, b))
+        return _multiply(graph, a, b, summed).sum(0, dtype=a.dtype)
+    return _multiply(graph, a, b, summed)
+
+
+def _parts(a: Tensor, b: Tensor, rank: int) -> int:
+    """Into how many pieces to cut a long sum, such as a weight's gradient, for each to stay in cache."""
+    rows, terms = a.shape[rank], math.prod(a.shape[rank:])
+    slowest = all(x.stride(rank) == max(x.stride()) for x in (a, b))
+    if not slowest or sum(_distinct(x).nbytes for x in (a, b)) <= _CACHE_BYTES:
+        return 1
+    return max((n for n in range(1, terms // _SHORTEST_SUM + 1) if rows % n == 0), default=1)
+
+
+def _multiply(graph: Graph, a: Tensor, b: Tensor, summed: int) -> Tensor:
+    rank = a.ndim - summed
     axis = _vector_axis(a, b, rank)
     if axis is not None:
         a, b = (_packed(graph, x, axis).movedim(axis, rank - 1) for x in (a, b))
@@ -111,8 +130,10 @@ def _convolution(graph: Graph, x: Tensor, weight: Tensor, bias: Tensor | None, *
         raise CompileError("The numba backend cannot lower a transposed aten.convolution.")
     windows = _windows(_pad(x, padding), weight.shape[2:], stride, dilation)
     work = windows.numel() * weight.shape[0] // groups
-    if work > _LARGEST_CONVOLUTION:
-        raise CompileError(f"An aten.convolution of {work:,} multiplications is faster in eager torch.")
+    if work > max(_LARGE_BATCH, _LARGE_IMAGE * len(x)):
+        raise CompileError(
+            f"An aten.convolution of {work:,} multiplications belongs on eager torch or a GPU."
+        )
     out = _correlate(graph, windows, weight, groups)
     return out if bias is None else out + bias.view(-1, *[1] * len(stride))
 
