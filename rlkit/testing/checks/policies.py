@@ -50,9 +50,10 @@ def _usual(subject: Subject, choice: Choice, level: float) -> tuple[Tensor, floa
 @promise(q_and_masks=_choices(2), level=strategies.levels())
 def probabilities_sum_to_one(subject: Subject, q_and_masks: list[Choice], level: float) -> None:
     """Each row is a distribution, also at level zero and for large values."""
-    probabilities, _ = _act(subject, q_and_masks, level)
-    require(probabilities >= 0, "the probabilities are {}", probabilities)
-    require((probabilities.sum(-1) - 1).abs() < 1e-4, "the rows sum to {}", probabilities.sum(-1))
+    for tried in (level, 0.0):
+        probabilities, _ = _act(subject, q_and_masks, tried)
+        valid = (probabilities >= 0).all(-1) & ((probabilities.sum(-1) - 1).abs() < 1e-4)
+        require(valid, f"at level {tried} the probabilities are {{}}", probabilities)
 
 
 @promise(q_and_mask=_choice, level=strategies.levels())
