@@ -34,13 +34,13 @@ class Cluster:
             if self._endpoint:  # Ray would try a dead address for many minutes.
                 socket.create_connection(self._endpoint, _CONNECT_SECONDS).close()
             ray.init(self._address, logging_level=logging.WARNING)
+        except ray.exceptions.RayError as error:  # Such as a missing token.
+            raise SpecError(f"cannot join the Ray cluster at {self._address}: {error}") from error
         except OSError as error:
             raise SpecError(
                 f"no Ray cluster answers at {self._address} ({error.strerror or error}). "
                 "Start one with `ray start --head`, or leave Ray out to run on this machine"
             ) from error
-        except ray.exceptions.RayError as error:  # Such as a missing token.
-            raise SpecError(f"cannot join the Ray cluster at {self._address}: {error}") from error
         self._owns_connection = True
 
     def map(self, parcels: Sequence[Parcel]) -> Iterator[tuple[Parcel, Result]]:

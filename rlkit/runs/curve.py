@@ -1,11 +1,12 @@
 """The learning curve of one run or several."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib import style
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
@@ -19,7 +20,7 @@ _MOST_POINTS = 4000
 _INK, _MUTED, _RULE = "#1f2937", "#6b7280", "#e5e7eb"
 _COLOURS = ("#2563eb", "#ea580c", "#059669", "#c026d3", "#ca8a04", "#0891b2", "#dc2626", "#475569")
 _DASHES = ("-", "--", ":", "-.")
-_STYLE: dict[str, Any] = {
+STYLE: dict[str, Any] = {
     "text.parse_math": False,
     "font.size": 9.5,
     "text.color": _INK,
@@ -46,7 +47,7 @@ def save_curve(runs: Mapping[str, Episodes], path: Path, title: str, window: int
     """Return, loss and epsilon against steps. `window` episodes are averaged; by default a 30th of a run."""
     if path.suffix.lower() not in FORMATS:
         raise RunError(f"cannot write {path}: a curve's name ends in {', '.join(FORMATS)}")
-    with style.context(["default", _STYLE]):
+    with style.context(["default", STYLE]):
         figure = draw_curve(runs, title, window)
         with accessing("write", path), atomic_write(path) as file:
             figure.savefig(file, format=path.suffix[1:].lower(), dpi=130)
@@ -60,12 +61,11 @@ def draw_curve(runs: Mapping[str, Episodes], title: str, window: int | None) -> 
     window = window or max(1, min(len(run["step"]) for run in runs.values()) // 30)
     lines = []
     for index, run in enumerate(runs.values()):
-        colour = _COLOURS[index % len(_COLOURS)]
-        pen: dict[str, Any] = {"color": colour, "ls": _DASHES[index // len(_COLOURS) % len(_DASHES)]}
+        pen = pen_of(index)
         shown = np.linspace(0, len(run["step"]) - 1, min(len(run["step"]), _MOST_POINTS)).astype(int)
         steps = run["step"][shown]
         alpha = np.clip(8 / np.sqrt(1 + len(shown) * len(runs)), 0.08, 0.5)
-        returns.plot(steps, run["return"][shown], "o", ms=3.5, mew=0, color=colour, alpha=alpha)
+        returns.plot(steps, run["return"][shown], "o", ms=3.5, mew=0, color=pen["color"], alpha=alpha)
         lines += returns.plot(steps, trailing_mean(run["return"], window)[shown], lw=2, zorder=3, **pen)
         losses.plot(steps, trailing_mean(run["loss"], window)[shown], lw=1.4, **pen)
         levels.plot(steps, run["epsilon"][shown], lw=1.4, **pen)
@@ -85,11 +85,20 @@ def draw_curve(runs: Mapping[str, Episodes], title: str, window: int | None) -> 
     if not any(len(run["step"]) for run in runs.values()):
         returns.text(0.5, 0.5, "No episode has ended yet", ha="center", transform=returns.transAxes)
     if len(runs) > 1:
-        columns = max(1, min(4, 100 // (8 + max(map(len, runs)))))
-        legend = figure.legend(lines, ["run"] * len(runs), loc="outside lower left", ncols=columns)
-        for text, name in zip(legend.get_texts(), runs, strict=True):
-            text.set_text(name)  # Set afterwards, since a label that starts with "_" would be dropped.
+        add_legend(figure, lines, list(runs))
     return figure
+
+
+def pen_of(index: int) -> dict[str, Any]:
+    """The colour and the dashes of the line in this place."""
+    return {"color": _COLOURS[index % len(_COLOURS)], "ls": _DASHES[index // len(_COLOURS) % len(_DASHES)]}
+
+
+def add_legend(figure: Figure, lines: Sequence[Artist], names: Sequence[str]) -> None:
+    columns = max(1, min(4, 100 // (8 + max(map(len, names)))))
+    legend = figure.legend(lines, ["run"] * len(names), loc="outside lower left", ncols=columns)
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set_text(name)  # Set afterwards, since a label that starts with "_" would be dropped.
 
 
 def _leave_out_outliers(axes: Axes, returns: np.ndarray) -> None:

@@ -42,10 +42,10 @@ def env_that_only_this_process_has():
 
 def main():
     start_head()
-    env, space = env_that_only_this_process_has(), {"learner.learning_rate": {"low": 0, "high": 1}}
+    env, space = env_that_only_this_process_has(), {"learner.learning_rate": [0, 0.2, 0.5], "n_steps": [1, 2]}
     # A study ends in a comparison, so this covers both.
     for out, where in (("ray", {"ray": ADDRESS}), ("local", {"workers": 0})):
-        result = rlkit.tune(LEARNER, env, space, trials=8, seeds=1, fresh_seeds=3, out=out, **where, **QUICK)
+        result = rlkit.tune(LEARNER, env, space, trials=12, seeds=1, fresh_seeds=3, out=out, **where, **QUICK)
         assert {trial.state for trial in result.trials} == {"complete", "pruned"}
     for name in ("trials.csv", "best.yaml", "summary.csv", "pairs.csv", "curves.csv", "curves.png"):
         assert Path("ray", name).read_bytes() == Path("local", name).read_bytes(), name

@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 from matplotlib.text import Text
 
 from rlkit.experiments.comparison import Comparison
-from rlkit.experiments.figures import draw_comparison
+from rlkit.experiments.figures import save_comparison
 from rlkit.experiments.report import write_files
 from rlkit.experiments.run import Result
 
@@ -83,6 +83,7 @@ def test_names_stay_text_in_every_file(tmp_path):
     assert [piece.type for piece in pieces if piece.type != "text"] == ["image"]
     assert set(NAMES) <= {piece.content for piece in pieces}
 
-    assert set(NAMES) <= {text.get_text() for text in draw_comparison(comparison).findobj(Text)}
+    figure = save_comparison(comparison, tmp_path / "again.png")
+    assert set(NAMES) <= {text.get_text() for text in figure.findobj(Text)}
     assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
     assert all(name in str(comparison) for name in NAMES)
