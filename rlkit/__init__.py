@@ -15,9 +15,11 @@ if TYPE_CHECKING:
     from rlkit.agent.spec import AgentSpec as AgentSpec
     from rlkit.agent.spec import load_spec as load_spec
     from rlkit.agent.spec import preset as preset
+    from rlkit.agent.tensorboard import TensorBoard as TensorBoard
     from rlkit.core.errors import RlkitError as RlkitError
     from rlkit.experiments.comparing import compare as compare
     from rlkit.experiments.tuning import tune as tune
+    from rlkit.export.onnx import export_onnx as export_onnx
     from rlkit.specs.registry import presets as presets
 
 _EXPORTS = {
@@ -26,9 +28,11 @@ _EXPORTS = {
     "agent.evaluation": ["Evaluation", "evaluate"],
     "agent.monitors": ["Checkpoint", "EvalCallback", "StopAtReturn"],
     "agent.spec": ["AgentSpec", "load_spec", "preset"],
+    "agent.tensorboard": ["TensorBoard"],
     "core.errors": ["RlkitError"],
     "experiments.comparing": ["compare"],
     "experiments.tuning": ["tune"],
+    "export.onnx": ["export_onnx"],
     "specs.registry": ["presets"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 import rlkit
-from rlkit.cli import compare, evaluate, play, plot, plugins, spec, train, tune
+from rlkit.cli import compare, evaluate, export, play, plot, plugins, spec, train, tune
 from rlkit.core.errors import RlkitError
 
 app = typer.Typer(
@@ -27,6 +27,7 @@ app.command("play")(play.play)
 app.command("plot")(plot.plot)
 app.command("compare")(compare.compare)
 app.command("tune")(tune.tune)
+app.command("export")(export.export)
 app.command("spec")(spec.spec)
 app.command("schema")(spec.schema)
 app.add_typer(plugins.app, name="plugins")

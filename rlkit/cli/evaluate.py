@@ -26,7 +26,7 @@ def evaluate(
 ) -> None:
     """Score a saved agent on fresh episodes."""
     with redirect_stdout(sys.stderr):  # Envs print.
-        agent = loading.load_agent(source, device, backend)
+        agent = loading.load_agent(source, device, backend, env)
         env = loading.choose_env(agent, env, lambda own: messages.this_command(context, "--env", own))
         from rlkit.agent import evaluation
 

@@ -11,15 +11,20 @@ from rlkit.core.errors import CheckpointError, EnvError
 if TYPE_CHECKING:
     from rlkit.agent.agent import Agent
 
-Source = Annotated[Path, typer.Argument(metavar="DIR_OR_FILE", help="A run folder, or a saved agent.")]
+Source = Annotated[
+    Path,
+    typer.Argument(
+        metavar="DIR_OR_FILE", help="A run folder, a saved agent, or a Stable-Baselines3 DQN .zip."
+    ),
+]
 Env = Annotated[
     str | None,
     typer.Option("--env", metavar="ENV", help="By default the agent's own. Needed for a module:Env-v0."),
 ]
 
 
-def load_agent(source: Path, device: str = "auto", backend: str = "auto") -> "Agent":
-    """The agent in a run folder or a file."""
+def load_agent(source: Path, device: str = "auto", backend: str = "auto", env: str | None = None) -> "Agent":
+    """The agent in a run folder or a file. That of a Stable-Baselines3 archive takes images as `env` does."""
     from rlkit.runs.folder import RunFolder
 
     file = RunFolder(source).checkpoint if source.is_dir() else source
@@ -27,7 +32,10 @@ def load_agent(source: Path, device: str = "auto", backend: str = "auto") -> "Ag
         reason = f"holds no {file.name}" if source.is_dir() else "does not exist"
         raise CheckpointError(f"{source} {reason}. Name a run folder or a saved agent")
     from rlkit.agent.agent import Agent
+    from rlkit.sb3 import files, importing
 
+    if files.is_archive(file):
+        return importing.import_agent(file, env, device, backend)
     return Agent.load(file, device=device, backend=backend)
 
 

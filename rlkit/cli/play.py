@@ -43,7 +43,7 @@ def play(
     elif not _may_have_display():
         raise no_display
     _configure_sdl(windowless=video is not None)
-    agent = loading.load_agent(source, device, backend)
+    agent = loading.load_agent(source, device, backend, env)
     env = loading.choose_env(agent, env, lambda own: messages.this_command(context, "--env", own))
     from rlkit.agent.evaluation import evaluate
 

@@ -60,6 +60,9 @@ def train(
             "training episodes.",
         ),
     ] = None,
+    tensorboard: Annotated[
+        bool, typer.Option("--tensorboard", help="Also write TensorBoard logs, in the run's tensorboard/.")
+    ] = False,
     device: Annotated[str | None, options.DEVICE] = None,
     backend: Annotated[str | None, options.BACKEND] = None,
 ) -> None:
@@ -72,6 +75,7 @@ def train(
         checkpoint_every=checkpoint_every,
         eval_every=eval_every,
         stop_at=stop_at,
+        tensorboard=tensorboard or None,
         device=device,
         backend=backend,
     )

@@ -34,7 +34,7 @@ class Residual(nn.Module):
         return image + self.second(self.first(image.relu()).relu())
 
 
-def _nature(channels: int) -> list[nn.Module]:
+def nature_layers(channels: int) -> list[nn.Module]:
     """Mnih et al., 2015."""
     layers = (nn.Conv2d(channels, 32, 8, 4), nn.Conv2d(32, 64, 4, 2), nn.Conv2d(64, 64, 3))
     return [module for layer in layers for module in (layer, nn.ReLU())]
@@ -69,5 +69,5 @@ def image_encoder(leaf: Leaf, architecture: Architecture) -> nn.Module:
     elif architecture == "small" or side < _NATURE_MIN_SIDE:
         layers = _small(channels, side)
     else:
-        layers = _nature(channels)
+        layers = nature_layers(channels)
     return nn.Sequential(ChannelsFirst(leaf, leaf.image_axes), *layers, nn.Flatten())

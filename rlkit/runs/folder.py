@@ -29,6 +29,7 @@ class RunFolder:
         self.best = self.path / "best.rlkit"
         self.episodes = self.path / "episodes.csv"
         self.curve = self.path / "curve.png"
+        self.tensorboard = self.path / "tensorboard"
         self._products = [self.checkpoint, self.best, self.episodes, self.curve, self.spec]
         self._lock = self.path / ".lock"
         self._made = [folder for folder in (self.path, *self.path.parents) if not os.path.lexists(folder)]

@@ -22,6 +22,7 @@ class Plan(BaseModel):
     """In steps. By default checkpoints go by the clock."""
     eval_every: PositiveInt | None = None
     stop_at: float | None = None
+    tensorboard: bool = False
 
     @model_validator(mode="after")
     def _has_one_goal(self) -> Self:

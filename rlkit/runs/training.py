@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from rlkit.agent.agent import Agent
 from rlkit.agent.callbacks import Callback, EpisodeRecord
 from rlkit.agent.monitors import EvalCallback, StopAtReturn
+from rlkit.agent.tensorboard import TensorBoard
 from rlkit.runs.episodes import EpisodeLog, read_episodes
 from rlkit.runs.errors import RunError
 from rlkit.runs.folder import RunFolder
@@ -86,6 +87,8 @@ def train_run(folder: RunFolder, agent: Agent, plan: Plan, callbacks: Iterable[C
             watchers.append(evaluator)
         elif plan.stop_at is not None:
             watchers.append(StopAtReturn(plan.stop_at))
+        if plan.tensorboard:
+            watchers.append(TensorBoard(folder.tensorboard, evaluator=evaluator))
         watchers.append(recorder)  # Last, so that a checkpoint follows all else that its step does.
         left = max(0, remaining(plan, agent))
         agent.loop.aim(None, None)  # `left` already counts a vector step's overshoot of an earlier total.

@@ -1,0 +1,1 @@
+"""Trained agents in formats that run without rlkit."""

@@ -1,0 +1,361 @@
+"""The face: Stable-Baselines3's `DQN` interface, over an `Agent`."""
+
+import inspect
+import logging
+import os
+import platform
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Self
+
+import gymnasium
+import torch
+
+import rlkit
+from rlkit.agent.agent import Agent
+from rlkit.agent.arguments import require_count
+from rlkit.agent.checkpoint import blaming
+from rlkit.core.errors import EnvError, SpecError
+from rlkit.envs import Spaces
+from rlkit.sb3 import files, unsupported
+from rlkit.sb3.callbacks import Bridge, FinishRollout, needs_their_logger, sort_callbacks
+from rlkit.sb3.engine import Engine, Timeline
+from rlkit.sb3.files import PathOrFile
+from rlkit.sb3.policy import Policy, QNetwork
+from rlkit.sb3.replay import Replay, ReplayView
+from rlkit.sb3.reporting import Reporter
+from rlkit.sb3.saved import Saved, write_model
+from rlkit.sb3.settings import Settings
+from rlkit.sb3.vec_env import Source
+
+
+class DQN:
+    """Stable-Baselines3's DQN, with the same arguments, defaults and meanings, and some more.
+
+    Each argument can be read back as an attribute. `agent` is the `rlkit.Agent` that does the work.
+
+    Args:
+        target: The target rule, such as `"double"`.
+        head: The network's head, such as `"dueling"`.
+        buffer: The kind of replay, such as `"rainbow.prioritized"`. Its capacity is `buffer_size`.
+        value: The value model, such as `"rainbow.c51"`.
+        layer: The kind of fully connected layer, such as `"rainbow.noisy"`.
+        backend: As for `rlkit.Agent`.
+    """
+
+    def __init__(
+        self,
+        policy: str | type,
+        env: Any,
+        learning_rate: float | Callable[[float], float] = 1e-4,
+        buffer_size: int = 1_000_000,
+        learning_starts: int = 100,
+        batch_size: int = 32,
+        tau: float = 1.0,
+        gamma: float = 0.99,
+        train_freq: int | tuple[int, str] = 4,
+        gradient_steps: int = 1,
+        replay_buffer_class: type | None = None,
+        replay_buffer_kwargs: dict[str, Any] | None = None,
+        optimize_memory_usage: bool = False,
+        n_steps: int = 1,
+        target_update_interval: int = 10_000,
+        exploration_fraction: float = 0.1,
+        exploration_initial_eps: float = 1.0,
+        exploration_final_eps: float = 0.05,
+        max_grad_norm: float = 10,
+        stats_window_size: int = 100,
+        tensorboard_log: str | os.PathLike[str] | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: str | torch.device = "auto",
+        *,
+        target: Any = "vanilla",
+        head: Any = "plain",
+        buffer: Any = "uniform",
+        value: Any = "scalar",
+        layer: Any = "dense",
+        backend: str = "auto",
+        **unknown: Any,
+    ) -> None:
+        given = locals()
+        unsupported.refuse_arguments(unknown)
+        settings, source = Settings.of({name: given[name] for name in Settings.model_fields}), Source(env)
+        self._begin(
+            Engine(settings, Spaces(source.view, source.env.action_space), Timeline(), device, source)
+        )
+        if settings.verbose >= 1:
+            print(f"Using {self.device} device")
+
+    def _begin(self, engine: Engine, guesses: Mapping[str, str] | None = None) -> None:
+        self._engine, self._guesses, self._is_learning = engine, dict(guesses or {}), False
+        self._reporter = Reporter(engine.settings.stats_window_size)
+
+    def __init_subclass__(cls) -> None:
+        unsupported.refuse_overrides(cls)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "policy_kwargs":
+            return self._engine.settings.policy_kwargs.given()
+        if name in Settings.model_fields:
+            return getattr(self._engine.settings, name)
+        raise unsupported.missing_attribute(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "verbose":
+            self._engine.settings = Settings.of({**dict(self._engine.settings), name: value})
+            return
+        unsupported.refuse_assignment(name)
+        super().__setattr__(name, value)
+
+    @property
+    def agent(self) -> Agent:
+        return self._engine.agent
+
+    @property
+    def policy(self) -> Policy:
+        return self._engine.policy
+
+    @property
+    def q_net(self) -> QNetwork:
+        return self.policy.q_net
+
+    @property
+    def q_net_target(self) -> QNetwork:
+        return self.policy.q_net_target
+
+    @property
+    def observation_space(self) -> gymnasium.Space:
+        return self._engine.view.observation_space
+
+    @property
+    def action_space(self) -> gymnasium.Space:
+        return self._engine.view.action_space
+
+    @property
+    def device(self) -> torch.device:
+        return self.agent.device
+
+    @property
+    def n_envs(self) -> int:
+        return self.agent.n_envs
+
+    @property
+    def num_timesteps(self) -> int:
+        return self._engine.num_timesteps
+
+    @property
+    def _total_timesteps(self) -> int:
+        return self._engine.line.total_timesteps
+
+    @property
+    def _current_progress_remaining(self) -> float:
+        return 1 - self.num_timesteps / self._total_timesteps if self._total_timesteps else 1.0
+
+    @property
+    def _episode_num(self) -> int:
+        return self._engine.num_episodes
+
+    @property
+    def _n_updates(self) -> int:
+        return self._engine.num_updates
+
+    @property
+    def exploration_rate(self) -> float:
+        """The chance of a random action in `predict`. Set between runs, it holds until the next `learn`."""
+        return self._engine.exploration_rate
+
+    @exploration_rate.setter
+    def exploration_rate(self, rate: float) -> None:
+        self._require_idle("setting exploration_rate")
+        if not 0 <= rate <= 1:
+            raise SpecError(f"exploration_rate is a probability, from 0 to 1, not {rate!r}")
+        self._engine.hold_exploration(float(rate))
+
+    @property
+    def ep_info_buffer(self) -> deque[dict[str, Any]]:
+        return self._reporter.statistics.episodes
+
+    @property
+    def ep_success_buffer(self) -> deque[Any]:
+        return self._reporter.successes
+
+    @property
+    def replay_buffer(self) -> ReplayView:
+        return ReplayView(lambda: self._engine.replay, max(self.buffer_size // self.n_envs, 1))
+
+    @property
+    def logger(self) -> Any:
+        return self._reporter.logger
+
+    def set_logger(self, logger: Any) -> None:
+        """Use one of Stable-Baselines3's loggers, in place of `verbose` and `tensorboard_log`."""
+        self._reporter.logger, self._reporter.keeps_logger = logger, True
+
+    def dump_logs(self) -> None:
+        self._reporter.dump(self._engine)
+
+    def get_env(self) -> Any:
+        """The env as a VecEnv, or None."""
+        return self._engine.source and self._engine.source.vec_env
+
+    env = property(get_env)
+
+    def get_vec_normalize_env(self) -> Any:
+        return self._engine.source and self._engine.source.normalizer
+
+    def set_env(self, env: Any, force_reset: bool = True) -> None:
+        """Go on in another env with the same spaces, keeping the weights, the optimiser and the replay."""
+        unsupported.require_reset(force_reset)
+        self._rebuild(self._engine.settings, Source(env), self._engine.replay)
+
+    def _require_idle(self, what: str) -> None:
+        if self._is_learning:
+            raise SpecError(
+                f"{what} is not supported within learn. Stop, and go on with reset_num_timesteps=False"
+            )
+
+    def _rebuild(self, settings: Settings, source: Source | None, replay: Replay | None) -> None:
+        self._require_idle("changing the env or the replay")
+        old = self._engine
+        new = Engine(settings, old.view, old.now(), self.device, source, old.agent.spaces, self.n_envs)
+        new.take_parameters(old.parameters())
+        new.take_replay(replay if replay and replay.size() else None)
+        self._engine = new
+
+    def learn(
+        self,
+        total_timesteps: int,
+        callback: Any = None,
+        log_interval: int | None = 4,
+        tb_log_name: str = "DQN",
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> Self:
+        """Train for `total_timesteps` more steps, and to the end of the rollout that passes them.
+
+        With `reset_num_timesteps`, the count of steps, the schedules and the random start begin again.
+        """
+        names, engine, reporter = dict(locals()), self._engine, self._reporter
+        self._require_idle("another learn")
+        if engine.source is None:
+            raise EnvError("the model has no env to learn in. Pass one to DQN.load or to set_env")
+        total = require_count("total_timesteps", total_timesteps)
+        interval = None if log_interval is None else require_count("log_interval", log_interval, least=1)
+        watchers, theirs = sort_callbacks(callback)
+        while self._guesses:
+            logging.getLogger("rlkit").warning("%s: %s. DQN.load takes another.", *self._guesses.popitem())
+        steps = engine.aim(total, reset_num_timesteps)
+        self._is_learning = True
+        try:
+            reporter.prepare(engine, interval, tb_log_name, reset_num_timesteps, needs_their_logger(theirs))
+            if theirs is not None:
+                watchers.insert(0, Bridge(theirs, engine, reporter, names))
+            if steps and engine.settings.train_freq.unit == "episode":
+                watchers.insert(0, FinishRollout(engine, self.agent.num_timesteps + steps))
+            self.agent.learn(steps, callback=[reporter, *watchers], progress_bar=progress_bar)
+        finally:
+            self._is_learning = False
+            engine.rest()
+        return self
+
+    def predict(
+        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
+    ) -> tuple[Any, Any]:
+        """The action for an observation or a batch, and `state`. Unless `deterministic`, it explores."""
+        return self.policy.act(observation, deterministic), state
+
+    def get_parameters(self) -> dict[str, dict[str, Any]]:
+        return self._engine.parameters()
+
+    def set_parameters(
+        self,
+        load_path_or_dict: PathOrFile | Mapping[str, Any],
+        exact_match: bool = True,
+        device: Any = "auto",
+    ) -> None:
+        """From a saved model, or `get_parameters`, of either library. They go to the model's device."""
+        if not isinstance(load_path_or_dict, Mapping):
+            with files.reading(load_path_or_dict, ".zip") as path:
+                load_path_or_dict = files.read_saved(path).parameters
+        self._engine.take_parameters(load_path_or_dict, exact_match)
+
+    def save(
+        self, path: PathOrFile, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
+    ) -> None:
+        """Write all but the env and the replay, as a checkpoint that `rlkit.Agent.load` also opens."""
+        unsupported.refuse_selection(exclude, include)
+        with files.writing(path, ".zip") as target:
+            write_model(target, self._engine, self._guesses)
+
+    def save_replay_buffer(self, path: PathOrFile) -> None:
+        if (replay := self._engine.replay) is None:
+            raise EnvError("the model has no replay to save until it has an env. Call set_env")
+        with files.writing(path, ".pkl") as target:
+            files.write_replay(target, replay)
+
+    def load_replay_buffer(self, path: PathOrFile, truncate_last_traj: bool = True) -> None:
+        """Replace the replay, and `buffer_size` with it. Its last episode is always cut off."""
+        self._require_idle("load_replay_buffer")
+        engine = self._engine
+        with files.reading(path, ".pkl") as source:
+            replay = files.read_replay(source)
+            with blaming(source):
+                if replay.buffer_size == self.buffer_size:
+                    engine.take_replay(replay)
+                else:
+                    settings = Settings.of({**dict(engine.settings), "buffer_size": replay.buffer_size})
+                    self._rebuild(settings, engine.source, replay)
+
+    @classmethod
+    def load(
+        cls,
+        path: PathOrFile,
+        env: Any = None,
+        device: str | torch.device = "auto",
+        custom_objects: Mapping[str, Any] | None = None,
+        print_system_info: bool = False,
+        force_reset: bool = True,
+        **kwargs: Any,
+    ) -> Self:
+        """Open a file of `save`, or a DQN archive of Stable-Baselines3. Nothing in it is unpickled.
+
+        `custom_objects` and `kwargs` replace the saved arguments of the constructor.
+        """
+        unsupported.require_reset(force_reset)
+        if print_system_info:
+            print(f"rlkit {rlkit.__version__}, torch {torch.__version__}, {platform.platform()}")
+        changes = {**unsupported.effective_objects(custom_objects or {}), **kwargs}
+        source = None if env is None else Source(env)
+        model = cls.__new__(cls)
+        with files.reading(path, ".zip") as file:
+            saved = files.read_saved(file)
+            with blaming(file):
+                engine = engine_for(saved, changes, device, source)
+        model._begin(engine, {name: guess for name, guess in saved.guesses.items() if name not in changes})
+        return model
+
+
+def engine_for(
+    saved: Saved,
+    changes: Mapping[str, Any],
+    device: str | torch.device,
+    source: Source | None = None,
+    spaces: Spaces | None = None,
+) -> Engine:
+    changes = dict(changes)
+    view = Spaces(
+        changes.pop("observation_space", saved.view.observation_space),
+        changes.pop("action_space", saved.view.action_space),
+    )
+    unsupported.refuse_arguments(changes.keys() - Settings.model_fields.keys())
+    parameters = inspect.signature(DQN.__init__).parameters
+    defaults = {name: parameters[name].default for name in Settings.model_fields}
+    policy_kwargs = {**saved.arguments["policy_kwargs"], **(changes.get("policy_kwargs") or {})}
+    settings = Settings.of({**defaults, **saved.arguments, **changes, "policy_kwargs": policy_kwargs})
+    engine = Engine(settings, view, saved.timeline, device, source, spaces or saved.spaces, saved.n_envs)
+    engine.take_parameters(saved.parameters)
+    if source is None:
+        engine.agent.env_id = saved.env_id
+    return engine

@@ -1,0 +1,111 @@
+"""The kinds that the face puts in its specs. They come through the plugin hook, so any command finds them."""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic.json_schema import SkipJsonSchema
+from torch import nn
+
+from rlkit.components.networks import Mlp
+from rlkit.core.context import Context
+from rlkit.core.errors import SpecError
+from rlkit.core.layout import PLAIN
+from rlkit.sb3.extractors import Combined, Encoder, NatureCnn
+from rlkit.specs.hook import Contribution, hookimpl
+from rlkit.specs.slots import ScheduleSpec
+
+Activation = Literal[
+    "ReLU", "Tanh", "ELU", "GELU", "SiLU", "LeakyReLU", "CELU", "Hardswish", "Hardtanh", "Identity", "Mish",
+    "PReLU", "ReLU6", "SELU", "Sigmoid", "Softplus", "Softsign",
+]  # fmt: skip
+
+
+def interpolate(levels: Sequence[float], share: float) -> float:
+    """The level at `share`, from 0 to 1, along straight lines through evenly spaced `levels`."""
+    place = share * (len(levels) - 1)
+    index = int(place)
+    if index >= len(levels) - 1:
+        return levels[-1]
+    return levels[index] + (levels[index + 1] - levels[index]) * (place - index)
+
+
+class Progress(ScheduleSpec):
+    """A level that follows the progress of a run. `DQN.learn` aims it anew, so it is not frozen."""
+
+    model_config = ConfigDict(frozen=False)
+
+    kind: Literal["sb3.progress"] = "sb3.progress"
+    levels: tuple[NonNegativeFloat, ...] = Field((1.0, 0.05), min_length=1, max_length=10_000)
+    """Evenly spaced over `duration`, and joined by straight lines. The last one stays."""
+    origin: NonNegativeInt = 0
+    """The time of the first level."""
+    duration: NonNegativeFloat = 10_000
+    """The time from the first level to the last."""
+    random_until: NonNegativeInt = 0
+    """The level is 1 before this time."""
+    function: SkipJsonSchema[Callable[[float], float] | None] = Field(None, exclude=True)
+    """Of the share of `duration` that remains. It is used in place of `levels`, but is never saved."""
+
+    def level(self, time: int) -> float:
+        if time < self.random_until:
+            return 1.0
+        elapsed = time - self.origin
+        if elapsed >= self.duration:
+            return self.levels[-1]
+        share = elapsed / self.duration if elapsed > 0 else 0.0
+        return interpolate(self.levels, share) if self.function is None else float(self.function(1 - share))
+
+    def highest(self) -> float:
+        return max(self.levels)
+
+
+class Network(Mlp):
+    """Stable-Baselines3's Q-network, weight for weight: its preprocessing, an extractor, then layers."""
+
+    kind: Literal["sb3.network"] = "sb3.network"  # type: ignore[assignment]
+    activation: Activation = "ReLU"  # type: ignore[assignment]
+    """The class in `torch.nn` that is applied after each hidden layer."""
+    order: tuple[str, ...] = ()
+    """A Dict's keys in the order in which their features are joined; by default the space's."""
+    channels_last: tuple[str, ...] = ()
+    """The leaves whose last axis is moved to the front."""
+    scaled: tuple[str, ...] = ()
+    """The leaves that are divided by 255."""
+    convolved: tuple[str, ...] = ()
+    """The leaves that pass through NatureCNN. The others are flattened."""
+    features_dim: PositiveInt = 512
+    """The outputs of each NatureCNN."""
+
+    def check(self, agent: object) -> None:
+        if self.standardize_steps:
+            raise ValueError("the network 'sb3.network' does not standardise. Use 'mlp' or 'auto'")
+
+    def activate(self) -> nn.Module:
+        module: nn.Module = getattr(nn, self.activation)()
+        return module
+
+    def encoder(self, context: Context) -> nn.Module:
+        convolutions = {}
+        for name in self.convolved:
+            shape = context.layout.leaves[name].shape
+            if len(shape) != 3:
+                raise SpecError(f"NatureCNN needs an image with three axes, not the shape {shape}")
+            shape = (shape[2], *shape[:2]) if name in self.channels_last else shape
+            convolutions[name] = NatureCnn(context, shape, self.features_dim)
+        if PLAIN in context.layout.leaves:
+            return self._around(context, convolutions.get(PLAIN, nn.Flatten()))
+        return self._around(context, Combined(convolutions))
+
+    def adopt(self, context: Context, module: nn.Module) -> nn.Module:
+        return self._around(context, copy.deepcopy(module).cpu())
+
+    def _around(self, context: Context, extractor: nn.Module) -> Encoder:
+        names = self.order or tuple(context.layout.leaves)
+        return Encoder(context, names, self.channels_last, self.scaled, extractor)
+
+
+@hookimpl
+def rlkit_contribute() -> Contribution:
+    return Contribution(parts=[Progress, Network])

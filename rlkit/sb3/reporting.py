@@ -1,0 +1,85 @@
+"""What a model logs about its episodes, and when."""
+
+from collections import deque
+from typing import Any
+
+from rlkit.agent.agent import Agent
+from rlkit.agent.callbacks import Callback, EpisodeRecord
+from rlkit.agent.tensorboard import Statistics
+from rlkit.sb3.engine import Engine
+from rlkit.sb3.logger import Logger, run_folder
+
+
+class Reporter(Callback):
+    def __init__(self, window: int) -> None:
+        self.statistics = Statistics(window)
+        self.successes: deque[Any] = deque(maxlen=window)
+        self.logger: Any = Logger()
+        self.keeps_logger = False
+        """True once the user has set a logger."""
+        self._seen_step = -1
+
+    def prepare(self, engine: Engine, interval: int | None, name: str, restart: bool, theirs: bool) -> None:
+        """With `theirs`, the logger is Stable-Baselines3's own, which also takes videos and the like."""
+        self._engine, self._interval, settings = engine, interval, engine.settings
+        if restart:
+            self.statistics.episodes.clear()
+            self.successes.clear()
+        if self.keeps_logger:
+            return
+        if not isinstance(self.logger, Logger):
+            self.logger.close()
+        root = settings.tensorboard_log
+        if theirs:
+            from stable_baselines3.common.utils import configure_logger
+
+            self.logger = configure_logger(settings.verbose, root, name, restart)
+        else:
+            folder = None if root is None else run_folder(root, name, restart)
+            self.logger = Logger(settings.verbose >= 1, folder, engine.num_timesteps + 1)
+            if folder and settings.verbose >= 1:
+                print(f"Logging to {folder}")
+
+    def on_start(self, agent: Agent) -> None:
+        self.statistics.start(agent)
+        self._envs = agent.loop.training.envs
+        if isinstance(self.logger, Logger) and self.logger.is_silent:
+            self._interval = None
+
+    def on_episode(self, agent: Agent, episode: EpisodeRecord) -> None:
+        engine, envs = self._engine, self._envs
+        assert engine.source is not None
+        self.statistics.add(episode)
+        engine.source.note_episode(self.statistics.episodes[-1])
+        if episode.step != self._seen_step:
+            self._seen_step = episode.step
+            for row, info in enumerate(envs.infos):
+                if info.get("is_success") is not None and envs.first[row]:
+                    self.successes.append(info["is_success"])
+        if self._interval and (episode.number - engine.line.origin_episodes) % self._interval == 0:
+            self.dump(engine)
+
+    def record_training(self, engine: Engine) -> None:
+        """What Stable-Baselines3 records at every step or update."""
+        self.logger.record("rollout/exploration_rate", engine.exploration_rate)
+        if values := self.statistics.training(engine.agent):
+            for key, value in values.items():
+                self.logger.record(key, value)
+            self.logger.record("train/n_updates", engine.num_updates, "tensorboard")
+
+    def dump(self, engine: Engine) -> None:
+        record = self.logger.record
+        for key, value in self.statistics.read(engine.agent).items():
+            record(key, value)
+        self.record_training(engine)
+        if self.successes:
+            record("rollout/success_rate", float(sum(self.successes) / len(self.successes)))
+        record("time/episodes", engine.num_episodes, "tensorboard")
+        record("time/time_elapsed", int(self.statistics.seconds), "tensorboard")
+        record("time/total_timesteps", engine.num_timesteps, "tensorboard")
+        self.logger.dump(engine.num_timesteps)
+
+    def on_end(self, agent: Agent, failed: bool) -> None:
+        self.record_training(self._engine)
+        if isinstance(self.logger, Logger):
+            self.logger.flush()

@@ -1,0 +1,50 @@
+"""A saved model, and our file for one: a weights-only checkpoint with one more entry."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rlkit.agent.archive import write_archive
+from rlkit.agent.checkpoint import Contents
+from rlkit.core.errors import CheckpointError
+from rlkit.envs import Spaces
+from rlkit.sb3.engine import Engine, Timeline
+
+
+@dataclass(frozen=True)
+class Saved:
+    arguments: dict[str, Any]
+    view: Spaces
+    spaces: Spaces
+    n_envs: int
+    env_id: str | None
+    timeline: Timeline
+    parameters: dict[str, Any]
+    guesses: dict[str, str]
+    """By argument, where the file does not say how to go on training, and what is done instead."""
+
+
+def write_model(path: Path, engine: Engine, guesses: dict[str, str]) -> None:
+    entry = {
+        "arguments": engine.settings.to_json(),
+        "view": engine.view.to_json(),
+        "timeline": engine.now().model_dump(),
+        "parameters": engine.parameters(),
+        "guesses": guesses,
+    }
+    write_archive(path, {**dict(engine.agent.contents(weights_only=True)), "sb3": entry})
+
+
+def read_model(tree: dict[str, Any]) -> Saved:
+    if "sb3" not in tree:
+        raise CheckpointError("DQN.save did not write it. Use rlkit.Agent.load, or load_replay_buffer")
+    contents, entry = Contents.model_validate(tree), tree["sb3"]
+    parameters = {
+        group: {name: array.read() for name, array in arrays.items()}
+        for group, arrays in entry["parameters"].items()
+    }
+    view, spaces = Spaces.from_json(entry["view"]), Spaces.from_json(contents.spaces)
+    line = Timeline.model_validate(entry["timeline"])
+    return Saved(
+        entry["arguments"], view, spaces, contents.n_envs, contents.env_id, line, parameters, entry["guesses"]
+    )

@@ -1,0 +1,118 @@
+"""The env that a model was given. The agent steps it directly, and `get_env` shows it as a VecEnv."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector.utils import concatenate, create_empty_array
+
+from rlkit.core.errors import EnvError
+from rlkit.envs import ids
+from rlkit.sb3.images import view_of
+
+
+class OneEnv:
+    """What `get_env` gives where Stable-Baselines3 is not installed: one env behind its VecEnv's calls."""
+
+    num_envs = 1
+
+    def __init__(self, env: gymnasium.Env) -> None:
+        self.envs, self._seed = [env], None
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+        self.close = env.close
+
+    def _batch(self, obs: Any) -> Any:
+        return concatenate(self.observation_space, [obs], create_empty_array(self.observation_space))
+
+    def seed(self, seed: Any = None) -> None:
+        self._seed = seed
+
+    def reset(self) -> Any:
+        seed, self._seed = self._seed, None
+        return self._batch(self.envs[0].reset(seed=seed)[0])
+
+    def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]:
+        obs, reward, terminated, truncated, info = self.envs[0].step(actions[0])
+        info = {**info, "TimeLimit.truncated": truncated and not terminated}
+        if over := terminated or truncated:
+            info["terminal_observation"] = obs
+        batch = self.reset() if over else self._batch(obs)
+        return batch, np.array([reward], np.float32), np.array([over]), [info]
+
+    def render(self, mode: str | None = None) -> Any:
+        if mode not in (None, self.envs[0].render_mode):
+            raise EnvError(f"the env cannot render as {mode!r}. Make it with render_mode={mode!r}")
+        return self.envs[0].render()
+
+
+class Source:
+    def __init__(self, env: Any) -> None:
+        if isinstance(env, str):
+            env = _make(env)
+        self.env = env.envs[0] if isinstance(env, OneEnv) else env
+        self.is_plain = isinstance(self.env, gymnasium.Env)
+        if not (self.is_plain or _is_a(self.env, "VecEnv")):
+            raise EnvError(
+                f"DQN takes an id, a gymnasium.Env or a VecEnv of Stable-Baselines3, not {env!r}. "
+                "rlkit.Agent also takes functions and Gymnasium's vector envs"
+            )
+        self.normalizer = self._wrapper("VecNormalize")
+        own = self.env.observation_space
+        self.view = own if self._wrapper("VecTransposeImage") else view_of(own)
+        self._episodes: tuple[list[float], list[int], list[float]] = ([], [], [])
+
+    def _layers(self) -> Iterator[Any]:
+        env = self.env
+        while env is not None:
+            yield env
+            env = vars(env).get("venv")
+
+    def _wrapper(self, name: str) -> Any:
+        return next((layer for layer in self._layers() if _is_a(layer, name)), None)
+
+    @cached_property
+    def vec_env(self) -> Any:
+        """With the wrappers that Stable-Baselines3 would add."""
+        try:
+            from stable_baselines3.common import env_util, monitor, vec_env
+        except ImportError:
+            return OneEnv(self.env)
+        env = member = self.env
+        if self.is_plain:
+            if not env_util.is_wrapped(member, monitor.Monitor):
+                member = monitor.Monitor(member)
+                # Training goes around this monitor, so it is told of those episodes.
+                member.episode_returns, member.episode_lengths, member.episode_times = self._episodes
+            env = vec_env.DummyVecEnv([lambda: member])
+        return env if self.view is self.env.observation_space else vec_env.VecTransposeImage(env)
+
+    def note_episode(self, report: dict[str, Any]) -> None:
+        for values, key in zip(self._episodes, "rlt", strict=True):
+            values.append(report[key])
+
+    def place(self) -> list[Any]:
+        """Something that changes when anybody steps or resets the envs, as far as they let that be seen."""
+        *_, core = self._layers()
+        members = [core] if self.is_plain else getattr(core, "envs", [])
+        return [
+            (
+                env.has_wrapper_attr("_elapsed_steps") and env.get_wrapper_attr("_elapsed_steps"),
+                repr(env.unwrapped.np_random.bit_generator.state),
+            )
+            for env in members
+        ]
+
+
+def _is_a(env: Any, name: str) -> bool:
+    return any(kind.__name__ == name for kind in type(env).__mro__)
+
+
+def _make(env_id: str) -> gymnasium.Env:
+    """As Stable-Baselines3 does: ready to give frames, and an Atari game with no preprocessing."""
+    spec = ids.find_spec(env_id)
+    try:
+        return ids.make_env(spec, "rgb_array")
+    except TypeError:
+        return ids.make_env(spec, None)
