@@ -25,6 +25,7 @@ class Loop:
         """The steps and the episodes at which the run ends."""
         self._surplus = Clock()
         training.context.keep("loop", self)
+        self._envs.leave()
 
     def aim(self, steps: int | None, episodes: int | None) -> None:
         """Set the goal. What a vector step took beyond the last goal counts towards this one."""
@@ -39,6 +40,18 @@ class Loop:
         self.goal = (-math.inf, -math.inf)
 
     def run(self, callbacks: Dispatcher) -> None:
+        self.envs_are_stale |= self._envs.were_moved()
+        self._envs.finished.clear()
+        try:
+            self._run(callbacks)
+        finally:
+            self._envs.leave()
+        reached = zip((self._clock.steps, self._clock.episodes), self.goal, strict=True)
+        self._surplus = Clock(
+            *(int(max(0, now - goal)) if math.isfinite(goal) else 0 for now, goal in reached)
+        )
+
+    def _run(self, callbacks: Dispatcher) -> None:
         training, clock, finished = self.training, self._clock, self._envs.finished
         act, observe, loss = training.act, training.observe, training.losses.seen
         step_envs, learn = self._plan_step()
@@ -66,15 +79,9 @@ class Loop:
             if clock.steps >= callbacks.next_step:
                 callbacks.on_step(clock.steps)
 
-        reached = zip((clock.steps, clock.episodes), self.goal, strict=True)
-        self._surplus = Clock(
-            *(int(max(0, now - goal)) if math.isfinite(goal) else 0 for now, goal in reached)
-        )
-
     def _plan_step(self) -> tuple[Callable[[], int], Callable[[], None]]:
         """How to step the envs, and what to call after observing."""
         training = self.training
-        self._envs.finished.clear()
         if training.context.device == CPU:
             return self._envs.step, training.learner.learn
         # With a replay, the updates are launched just before the envs step, so that the two overlap.
@@ -121,3 +128,4 @@ class Loop:
         self.recent_returns.extend(state["recent_returns"])
         self._surplus, self.envs_are_stale = Clock(**state["surplus"]), state["envs_are_stale"]
         self._envs.load_state_dict(state["envs"])
+        self._envs.leave()

@@ -9,6 +9,7 @@ import numpy as np
 
 from rlkit.core.errors import CheckpointError, EnvError
 from rlkit.envs.driver import Driver
+from rlkit.envs.footprints import differ, footprint
 from rlkit.envs.guards import Violation
 from rlkit.envs.journal import Journal
 from rlkit.envs.spaces import Spaces
@@ -58,6 +59,7 @@ class Envs:
         """Of the episodes in progress. A driver may put arrays in the place of these two lists."""
         self.journal = journal
         self._driver, self._owned, self._recording = driver, owned, recording
+        self._footprint: dict[Any, Any] = {}
         self._action_bytes = self.action.data
         self._counts_lives = "EpisodicLifeEnv" in driver.layers and "Monitor" in driver.layers
         driver.attach(self)
@@ -78,8 +80,16 @@ class Envs:
         return count
 
     def reset(self) -> None:
-        """Abandons the episodes in progress, and starts new ones from seeds that the envs have not had."""
-        self._reset(self.journal.seed_all())
+        """Abandons the episodes in progress, and starts new ones from seeds that no step has followed."""
+        self._reset(self.journal.seed_all(again=not self.steps))
+
+    def leave(self) -> None:
+        """Notes how the envs stand, if others can reach them."""
+        self._footprint = {} if self._owned else footprint(self.source)
+
+    def were_moved(self) -> bool:
+        """Whether something else has stepped or reset the envs since `leave`."""
+        return bool(self._footprint) and differ(self._footprint, footprint(self.source))
 
     def _reset(self, seed: int) -> None:
         self.returns[:], self.lengths[:] = [0.0] * self.n_envs, [0] * self.n_envs

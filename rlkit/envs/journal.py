@@ -41,9 +41,9 @@ class Journal:
             return self.seed
         return int.from_bytes(hashlib.sha256(f"{self.seed}/{generation}".encode()).digest()) % _SEED_RANGE
 
-    def seed_all(self) -> int:
-        """Starts over for a reset of every env, and returns the first env's seed, which none has had."""
-        n_envs, generation = len(self.starts), max(self.generations) + 1
+    def seed_all(self, again: bool) -> int:
+        """Starts over for a reset of every env. Returns the first env's seed: a new one, unless `again`."""
+        n_envs, generation = len(self.starts), max(0, max(self.generations) + (not again))
         self.generations, self.played, self.starts = [generation] * n_envs, [0] * n_envs, [0] * n_envs
         self.log.clear()
         return self.first_seed(generation)

@@ -50,12 +50,27 @@ def test_the_same_seed_gives_the_same_evaluation_even_when_exploring(agent):
     assert returns[0] == returns[1] != returns[2]
 
 
-def test_using_the_training_env_between_two_runs_teaches_nothing_false():
+def play_by_hand(agent, env):
+    obs, _ = env.reset()
+    env.step(agent.predict(obs)[0])
+
+
+@pytest.mark.parametrize("use", [play_by_hand, lambda agent, env: rlkit.evaluate(agent, env, episodes=1)])
+def test_using_the_training_env_between_two_runs_teaches_nothing_false(use):
     env = Chain()
     agent = rlkit.Agent(env, table_spec(**{"learner.learning_rate": 1}), seed=0, backend="eager").learn(100)
     for _ in range(20):
-        rlkit.evaluate(agent, env, episodes=1)
+        use(agent, env)
         np.testing.assert_allclose(agent.learn(1).q_values(np.arange(3)), CHAIN_Q)
+
+
+def test_sharing_or_rendering_an_env_object_does_not_change_a_run():
+    env = gymnasium.make("CartPole-v1", render_mode="rgb_array")
+    whole, split = (rlkit.Agent(env, small_spec(), seed=0, backend="eager") for _ in range(2))
+    whole.learn(60)
+    split.learn(30)
+    env.render()
+    assert same_weights(whole, split.learn(30))
 
 
 def test_one_observation_and_a_batch_agree():
