@@ -59,6 +59,8 @@ class Envs:
         """Of the episodes in progress. A driver may put arrays in the place of these two lists."""
         self.journal = journal
         self._driver, self._owned, self._recording = driver, owned, recording
+        self.is_shared = not owned
+        """Whether others can reach the envs."""
         self._footprint: dict[Any, Any] = {}
         self._action_bytes = self.action.data
         self._counts_lives = "EpisodicLifeEnv" in driver.layers and "Monitor" in driver.layers
@@ -85,7 +87,7 @@ class Envs:
 
     def leave(self) -> None:
         """Notes how the envs stand, if others can reach them."""
-        self._footprint = {} if self._owned else footprint(self.source)
+        self._footprint = footprint(self.source) if self.is_shared else {}
 
     def were_moved(self) -> bool:
         """Whether something else has stepped or reset the envs since `leave`."""
