@@ -64,8 +64,12 @@ def check(
     """Run the conformance checks of a plugin's parts. Exits with 1 if a promise is broken."""
     if find_spec("hypothesis") is None:
         raise PluginError('the checks need Hypothesis. In a clone of rlkit, run: pip install ".[testing]"')
+    from hypothesis.configuration import set_hypothesis_home_dir
+    from platformdirs import user_cache_path
+
     from rlkit.testing import ConformanceError, NotApplicable, conformance_checks
 
+    set_hypothesis_home_dir(user_cache_path("rlkit") / "hypothesis")  # Not the user's working folder.
     counts: Counter[str] = Counter()
     checks = conformance_checks(name, skip=skip or (), examples=examples, seed=seed)
     for kind, of_kind in groupby(checks, key=lambda one: one.kind):

@@ -1,3 +1,4 @@
+import runpy
 import tomllib
 from contextlib import suppress
 
@@ -36,7 +37,8 @@ def test_a_new_plugin_registers_a_conforming_part_and_a_preset_that_uses_it(
     assert (slot, kind) in [(part.slot, part.kind) for part in parts_of(rlkit.preset(kind))]
     assert kind in (folder / "README.md").read_text()
     (tests,) = (folder / "tests").iterdir()
-    exec(tests.read_text(), {})
+    generated = runpy.run_path(tests)
+    generated["test_a_preset_moves_towards_the_optimal_values"](kind)
     for check in conformance_checks(name, skip=["compiled_equals_eager"], examples=10):
         with suppress(NotApplicable):
             check.run()

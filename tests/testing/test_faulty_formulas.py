@@ -1,4 +1,4 @@
-"""Rules, policies, networks, losses and optimisers with one fault each, of kinds that RL libraries have had."""
+"""Rules, policies, networks, losses and optimisers with one fault each."""
 
 import random
 from types import SimpleNamespace

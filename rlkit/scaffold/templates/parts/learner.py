@@ -3,6 +3,7 @@
 from typing import Literal
 
 import torch
+from pydantic import PositiveFloat
 
 from rlkit.parts import Context, Descent, DescentSpec, LearnerParts, Ring, Transition
 
@@ -35,6 +36,8 @@ class Online(DescentSpec):
     """One update after each step of the envs, with no replay and no target network."""
 
     kind: Literal["example.online"] = "example.online"
+    # Clipping the gradient of one row would shrink rare large errors, such as a termination's.
+    max_grad_norm: PositiveFloat | None = None
 
     def build(self, context: Context, parts: LearnerParts) -> OnlineLearner:
         return OnlineLearner(context, self, parts)
