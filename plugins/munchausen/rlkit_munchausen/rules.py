@@ -58,15 +58,15 @@ class Soft(TargetSpec):
 class Munchausen(TargetSpec):
     """The soft target plus `alpha * max(tau log pi(a | s), clip)` (Vieillard, Pietquin and Geist, 2020).
 
-    With `n_steps` above 1, only the window's first action earns the bonus, as in the authors' M-IQN.
+    With `n_steps` above 1, only the window's first action earns the bonus, as in the authors' code.
     """
 
     kind: Literal["munchausen.munchausen"] = "munchausen.munchausen"
     tau: Scale = 0.03
     """The temperature, in units of reward."""
-    alpha: float = Field(0.9, ge=0, le=1)
+    alpha: float = Field(default=0.9, ge=0, le=1)
     """The weight of the bonus."""
-    clip: float = Field(-1.0, le=0)
+    clip: float = Field(default=-1.0, le=0)
     """The floor of `tau log pi(a | s)`."""
 
     def backup(self, step: RuleInputs) -> Backup:

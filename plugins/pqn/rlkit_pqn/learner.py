@@ -15,13 +15,13 @@ class Pqn(DescentSpec):
     """Gradient steps on the Q(lambda) returns of the latest rollout. Give it a network with LayerNorm."""
 
     kind: Literal["pqn.pqn"] = "pqn.pqn"
-    rollout_steps: int = Field(1024, ge=1, le=2**20)
+    rollout_steps: int = Field(default=1024, ge=1, le=2**20)
     """The steps between two rounds of updates, over all envs."""
     minibatches: PositiveInt = 16
     """The updates in one pass over a rollout."""
     epochs: PositiveInt = 4
     """The passes over each rollout."""
-    q_lambda: float = Field(0.65, ge=0, le=1)
+    q_lambda: float = Field(default=0.65, ge=0, le=1)
     """0 gives one-step targets, and 1 the rewards up to the end of the episode or the rollout."""
 
     @model_validator(mode="after")

@@ -11,6 +11,8 @@ from rlkit.parts import Atoms, Context, Loss, ValueSpec
 
 _REACH = 1e6
 """The largest return, of either sign, on the default support."""
+_FEWEST_ATOMS = 11
+"""With fewer, the default support's gaps are too wide to tell actions apart."""
 
 
 class C51(ValueSpec):
@@ -21,17 +23,22 @@ class C51(ValueSpec):
     """
 
     kind: Literal["rainbow.c51"] = "rainbow.c51"
-    n_atoms: int = Field(51, ge=2, le=1024)
+    n_atoms: int = Field(default=51, ge=2, le=1024)
     """The points of the support."""
-    v_min: float | None = Field(None, ge=-1e18)
+    v_min: float | None = Field(default=None, ge=-1e18)
     """The lowest point of an even support."""
-    v_max: float | None = Field(None, le=1e18)
+    v_max: float | None = Field(default=None, le=1e18)
     """The highest point of an even support."""
 
     @model_validator(mode="after")
     def _has_a_range(self) -> Self:
         if (self.v_min is None) != (self.v_max is None):
             raise ValueError(f"v_min is {self.v_min} and v_max is {self.v_max}: give both, or neither")
+        if self.v_min is None and self.n_atoms < _FEWEST_ATOMS:
+            raise ValueError(
+                f"n_atoms {self.n_atoms} is too few for the default support: use at least {_FEWEST_ATOMS}, "
+                "or give v_min and v_max"
+            )
         if not (self.support().diff() > 0).all():
             raise ValueError(
                 f"v_min {self.v_min} and v_max {self.v_max} leave no room for {self.n_atoms} atoms: "

@@ -25,7 +25,12 @@ _SHARED: dict[str, Any] = {
 PRESETS: dict[str, dict[str, Any]] = {
     "rainbow.c51": {**_SHARED, "value": "rainbow.c51"},
     "rainbow.qr-dqn": {**_SHARED, "value": "rainbow.quantile"},
-    "rainbow.iqn": {**_SHARED, "value": "rainbow.iqn"},
+    "rainbow.iqn": {
+        **_SHARED,
+        "network": {**_NETWORK, "head_hidden": [32]},
+        "value": {"kind": "rainbow.iqn", "n_quantiles": 8, "n_cosines": 16, "kappa": 10.0},
+        "target": "double",
+    },
     "rainbow.rainbow": {
         **_SHARED,
         "network": {**_NETWORK, "head": "dueling", "layer": "rainbow.noisy"},

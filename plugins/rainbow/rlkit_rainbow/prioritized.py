@@ -19,11 +19,11 @@ class Prioritized(RingSpec):
     """
 
     kind: Literal["rainbow.prioritized"] = "rainbow.prioritized"
-    alpha: float = Field(0.5, ge=0, le=1)
+    alpha: float = Field(default=0.5, ge=0, le=1)
     """How much priorities count: 0 draws uniformly."""
     beta: Slot[ScheduleSpec] = Linear(start=0.4, end=1.0, duration=100_000)
     """How much of the bias the weights undo, from 0 to 1: a number or a schedule."""
-    epsilon: float = Field(1e-6, ge=_TINY, le=1e6)
+    epsilon: float = Field(default=1e-6, ge=_TINY, le=1e6)
     """Added to each error, so that every step can be drawn again."""
 
     def check(self, agent: Any) -> None:

@@ -24,17 +24,23 @@ def quantile_loss(quantiles: Tensor, fractions: Tensor, target: Atoms, kappa: fl
 
     `quantiles` is `[B, N]`, and `fractions` broadcasts to it. The error is the distance between the means.
     """
-    gap = target.values[..., None] - quantiles[:, None]
-    side = torch.where(gap < 0, 1 - fractions.unsqueeze(-2), fractions.unsqueeze(-2))
-    loss = (target.probs[..., None] * side * huber(gap, kappa)).sum((1, 2)) / kappa
-    return Loss(loss, (target.mean() - quantiles.mean(-1)).abs())
+    fixed, fractions = quantiles.detach(), fractions.unsqueeze(-2)
+
+    def expected(penalty: Callable[[Tensor], Tensor]) -> Tensor:
+        gap = target.values[..., None] - fixed[:, None]
+        side = torch.where(gap < 0, 1 - fractions, fractions)
+        return (target.probs[..., None] * side * penalty(gap)).sum(1) / kappa
+
+    # Each sum over pairs compiles to one loop. Autograd would store every pair, so it is given the slope.
+    loss, slope = expected(lambda gap: huber(gap, kappa)), -expected(lambda gap: gap.clamp(-kappa, kappa))
+    return Loss((loss + slope * (quantiles - fixed)).sum(-1), (target.mean() - fixed.mean(-1)).abs())
 
 
 class Quantile(ValueSpec):
     """QR-DQN: the quantiles at the fractions `(i + 1/2) / N` (Dabney, Rowland et al., 2018)."""
 
     kind: Literal["rainbow.quantile"] = "rainbow.quantile"
-    n_quantiles: int = Field(32, ge=1, le=1024)
+    n_quantiles: int = Field(default=32, ge=1, le=1024)
     """N, the quantiles for each action."""
     kappa: PositiveFloat = 1.0
     """Where the Huber loss turns linear."""
@@ -58,9 +64,9 @@ class Iqn(ValueSpec):
 
     kind: Literal["rainbow.iqn"] = "rainbow.iqn"
     reads_features = True
-    n_quantiles: int = Field(16, ge=1, le=1024)
+    n_quantiles: int = Field(default=16, ge=1, le=1024)
     """N, the fractions drawn at each forward pass."""
-    n_cosines: int = Field(64, ge=2, le=1024)
+    n_cosines: int = Field(default=64, ge=2, le=1024)
     """The size of a fraction's embedding."""
     kappa: PositiveFloat = 1.0
     """Where the Huber loss turns linear."""
