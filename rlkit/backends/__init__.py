@@ -20,9 +20,6 @@ class Step(Protocol):
     def prepare(self) -> None:
         """Does the slow part of compiling now. Otherwise the first `run` does."""
 
-    def wait(self) -> None:
-        """Blocks until the results of earlier runs are visible on the host."""
-
 
 class Backend(Protocol):
     name: str

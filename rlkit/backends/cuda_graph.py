@@ -15,18 +15,17 @@ _CPU = torch.device("cpu")
 
 
 def _refuse_host_work(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    """A graph repeats nothing that happens on the host, except copies with pinned memory."""
-    on_host = [x for x in tensors_in((*args, *kwargs.values())) if x.device == _CPU]
-    if not is_literal(op, args) and (op.is_view or not (on_host or kwargs.get("device") == _CPU)):
-        return
-    if op is torch.ops.aten.copy_.default and len(on_host) == 1 and args[2:] == (True,):
-        with torch._C._DisableTorchDispatch():
-            if on_host[0].is_pinned():
-                return
-    raise CompileError(
-        f"{op} uses a tensor on the CPU, which a CUDA graph cannot. Keep it on the GPU, "
-        "or use copy_(..., non_blocking=True) with a whole pinned tensor."
+    """A graph repeats nothing that happens on the host."""
+    on_host = kwargs.get("device") == _CPU or any(
+        x.device == _CPU for x in tensors_in((*args, *kwargs.values()))
     )
+    if is_literal(op, args) or (on_host and not op.is_view):
+        raise CompileError(f"{op} uses a tensor on the CPU, which a CUDA graph cannot. Keep it on the GPU.")
+
+
+def check_capturable(fn: Callable[[], None], stream: Stream) -> None:
+    """Raises `CompileError` unless a graph could replay `fn`. Its tensors may be on the meta device."""
+    check_traceable(fn, stream, _refuse_host_work)
 
 
 class CudaGraphStep:
@@ -58,15 +57,12 @@ class CudaGraphStep:
     def prepare(self) -> None:
         pass
 
-    def wait(self) -> None:
-        torch.cuda.current_stream(self._device).synchronize()
-
 
 class CudaGraphBackend:
     name = "cuda-graph"
 
     def compile(self, fn: Callable[[], None], stream: Stream) -> CudaGraphStep:
-        check_traceable(fn, stream, _refuse_host_work)
+        check_capturable(fn, stream)
         if not stream.state.is_cuda:
             raise CompileError("The cuda-graph backend needs a step whose stream is on a GPU.")
         return CudaGraphStep(fn, stream)

@@ -22,9 +22,6 @@ class EagerStep:
     def prepare(self) -> None:
         pass
 
-    def wait(self) -> None:
-        pass
-
 
 class EagerBackend:
     name = "eager"

@@ -1,5 +1,6 @@
 """The GPU path. Without a GPU, the meta device shows that each step could be captured."""
 
+import os
 import subprocess
 import sys
 
@@ -8,9 +9,12 @@ import pytest
 import torch
 
 import rlkit
+from rlkit.agent.model import Model
 from rlkit.agent.placement import gains_from_gpu
-from rlkit.backends import check_traceable
-from rlkit.backends.eager import EagerBackend
+from rlkit.agent.training import Training
+from rlkit.backends.cuda_graph import CudaGraphBackend, check_capturable
+from rlkit.envs import open_envs
+from rlkit.parts import Context
 from tests.agent.toys import same_weights, small_spec
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -21,16 +25,12 @@ def env_for(preset):
 
 
 @pytest.mark.parametrize("preset", rlkit.presets())
-def test_every_step_runs_on_the_meta_device(preset, monkeypatch):
-    checked, compile_eagerly = [], EagerBackend.compile
-
-    def compile_checked(backend, step, stream):
-        checked.append(check_traceable(step, stream))
-        return compile_eagerly(backend, step, stream)
-
-    monkeypatch.setattr(EagerBackend, "compile", compile_checked)
-    rlkit.Agent(env_for(preset), small_spec(preset), n_envs=2, device="cpu", backend="eager")
-    assert len(checked) >= 3
+def test_every_step_could_be_captured_on_the_meta_device(preset, monkeypatch):
+    monkeypatch.setattr(CudaGraphBackend, "compile", staticmethod(check_capturable))
+    spec, envs = small_spec(preset), open_envs(env_for(preset), n_envs=2, seed=0)
+    facts = {"n_steps": spec.n_steps, "needs_next_action": spec.target.needs_next_action}
+    model = Model(spec, Context(envs.spaces.layout, device=torch.device("meta"), **facts))
+    assert len(Training(model, envs, "cuda-graph").steps) >= 3
 
 
 @pytest.mark.parametrize(
@@ -61,5 +61,7 @@ def test_an_agent_saved_on_a_gpu_goes_on_without_one(tmp_path):
     on_cpu = rlkit.Agent.load(tmp_path / "agent", device="cpu")
     np.testing.assert_allclose(on_cpu.q_values(np.ones(4)), agent.q_values(np.ones(4)), atol=1e-4)
     assert same_weights(rlkit.Agent.load(tmp_path / "agent", device="cuda").learn(20), agent.learn(20))
-    code = "import os, sys; os.environ['CUDA_VISIBLE_DEVICES'] = ''; import rlkit; rlkit.Agent.load(sys.argv[1]).learn(20)"
-    assert subprocess.run([sys.executable, "-c", code, tmp_path / "agent"]).returncode == 0
+    command = [sys.executable, "-c", "import rlkit; rlkit.Agent.load('agent').learn(20)"]
+    assert (
+        subprocess.run(command, cwd=tmp_path, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}).returncode == 0
+    )

@@ -34,19 +34,3 @@ def test_a_whole_update_does_no_work_on_the_host():
 def test_replayed_updates_match_eager():
     replayed, eager = (Learner(backend, device="cuda").after(10) for backend in ("cuda-graph", "eager"))
     torch.testing.assert_close(replayed, eager)
-
-
-@needs_gpu
-def test_each_run_copies_from_and_to_pinned_memory():
-    source, result = torch.zeros(3).pin_memory(), torch.zeros(3).pin_memory()
-    staged, total = torch.zeros(2, 3, device="cuda")
-
-    def accumulate():
-        result.copy_(total.add_(staged.copy_(source, non_blocking=True)), non_blocking=True)
-
-    step = get_backend("cuda-graph").compile(accumulate, Stream(0, "cuda"))
-    for n in range(1, 9):
-        source.fill_(n)
-        step.run()
-        step.wait()
-        assert result.tolist() == [n * (n + 1) / 2] * 3

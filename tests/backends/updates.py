@@ -55,5 +55,4 @@ class Learner:
     def after(self, updates):
         for _ in range(updates):
             self.step.run()
-        self.step.wait()
         return torch.stack([self.weights, self.target_weights])

@@ -1,6 +1,6 @@
 """Every rule x value model x head x buffer x n-step, with masks, runs on Numba as it does on eager torch.
 
-By default a seeded sample runs. `RLKIT_MATRIX=all` runs the whole, and `RLKIT_MATRIX=20` a sample of 20.
+By default a seeded sample runs. `RLKIT_FULL=1` runs the whole.
 """
 
 import os
@@ -18,8 +18,7 @@ from rlkit.testing import assert_compiled_equals_eager, small_spec
 MATRIX = list(
     product(*(sorted(kinds(base)) for base in (TargetSpec, ValueSpec, HeadSpec, BufferSpec)), (1, 3))
 )
-WANTED = os.environ.get("RLKIT_MATRIX", "3")
-SAMPLE = MATRIX if WANTED == "all" else random.Random(0).sample(MATRIX, min(int(WANTED), len(MATRIX)))
+SAMPLE = MATRIX if os.environ.get("RLKIT_FULL") else random.Random(0).sample(MATRIX, 12)
 
 
 def spec_unless_refused(target, value, head, buffer, n_steps):

@@ -32,9 +32,6 @@ class NumbaStep:
         if not self._prepared:
             self.run, self._prepared = jit.load(self.program), True
 
-    def wait(self) -> None:
-        pass
-
 
 def _trace_alone(fn: Callable[[], None], stream: Stream) -> tuple[Graph, History]:
     """A trace of a step that keeps none of its results, as a replay would never renew them."""
