@@ -6,6 +6,7 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Mapping
+from operator import itemgetter
 from typing import Any
 
 from rlkit.agent.agent import Agent
@@ -14,7 +15,7 @@ from rlkit.agent.callbacks import Callback, EpisodeRecord
 from rlkit.agent.monitors import EvalCallback
 from rlkit.core.errors import SpecError
 
-_FLUSH_SECONDS = 5
+_FLUSH_SECONDS = 1
 
 
 class Statistics:
@@ -30,10 +31,12 @@ class Statistics:
     def seconds(self) -> float:
         return time.perf_counter() - self._began
 
-    def add(self, episode: EpisodeRecord) -> None:
-        self.episodes.append({"r": episode.total_reward, "l": episode.length, "t": self.seconds})
+    def add(self, episode: EpisodeRecord) -> dict[str, Any]:
+        report = {"r": episode.total_reward, "l": episode.length, "t": time.perf_counter() - self._began}
+        self.episodes.append(report)
         if not math.isnan(episode.loss):
             self._loss = episode.loss
+        return report
 
     def training(self, agent: Agent) -> dict[str, float]:
         """The loss is the mean since an episode last ended, or else over that episode."""
@@ -50,8 +53,8 @@ class Statistics:
         speed = int((agent.num_timesteps - self._first_step) / max(self.seconds, 1e-9))
         values = {"rollout/exploration_rate": agent.epsilon, "time/fps": speed, **self.training(agent)}
         if episodes := self.episodes:
-            values["rollout/ep_rew_mean"] = sum([episode["r"] for episode in episodes]) / len(episodes)
-            values["rollout/ep_len_mean"] = sum([episode["l"] for episode in episodes]) / len(episodes)
+            values["rollout/ep_rew_mean"] = sum(map(itemgetter("r"), episodes)) / len(episodes)
+            values["rollout/ep_len_mean"] = sum(map(itemgetter("l"), episodes)) / len(episodes)
         return values
 
 
@@ -61,25 +64,35 @@ class EventFile:
     def __init__(self, folder: str | os.PathLike[str], first_step: int) -> None:
         try:
             from tensorboard.compat.proto.event_pb2 import Event, SessionLog
-            from tensorboard.summary.writer.event_file_writer import EventFileWriter
+            from tensorboard.summary.writer.record_writer import RecordWriter
         except ImportError:
             raise SpecError(
                 'TensorBoard logs need an extra. In a clone of rlkit, run: pip install ".[tensorboard]"'
             ) from None
+        # Its own EventFileWriter has a thread that opens the file again for every event, which slows a run.
         try:
-            self._writer = EventFileWriter(os.fspath(folder), max_queue_size=1000, flush_secs=_FLUSH_SECONDS)
+            os.makedirs(folder, exist_ok=True)
+            file = open(os.path.join(folder, f"events.out.tfevents.{time.time_ns()}"), "xb")  # noqa: SIM115
         except OSError as error:
             raise SpecError(f"cannot write TensorBoard logs in {folder}: {error.strerror}") from None
-        self._event, self.flush = Event, self._writer.flush
-        self.close = weakref.finalize(self, self._writer.close)
-        start = SessionLog(status=SessionLog.START)
-        self._writer.add_event(Event(wall_time=time.time(), step=first_step, session_log=start))
+        self._event, self._records, self._next_flush = Event, RecordWriter(file), 0.0
+        self.flush, self.close = file.flush, weakref.finalize(self, file.close)
+        self._add(Event(file_version="brain.Event:2"))
+        self._add(Event(step=first_step, session_log=SessionLog(status=SessionLog.START)))
+
+    def _add(self, event: Any) -> None:
+        event.wall_time = now = time.time()
+        self._records.write(event.SerializeToString())
+        if now >= self._next_flush:
+            self._next_flush = now + _FLUSH_SECONDS
+            self.flush()
 
     def write(self, values: Mapping[str, float], step: int) -> None:
-        event = self._event(wall_time=time.time(), step=step)
+        event = self._event(step=step)
+        add = event.summary.value.add
         for tag, value in values.items():
-            event.summary.value.add(tag=tag, simple_value=value)
-        self._writer.add_event(event)
+            add(tag=tag, simple_value=value)
+        self._add(event)
 
 
 class TensorBoard(Callback):

@@ -98,7 +98,8 @@ def _translate(data: dict[str, Any], policy: str, parameters: dict[str, Any]) ->
     if "learning_rate" in guesses and groups and groups[0]["lr"] > 0:
         arguments["learning_rate"] = rate = float(groups[0]["lr"])
         guesses["learning_rate"] = (
-            f"it is a pickled function in the archive, so its last value, {rate:g}, stays"
+            f"it is a pickled function in the archive, so its last value, {rate:g}, stays. "
+            "DQN.load takes another"
         )
     if kwargs.get("optimizer_class", next(iter(OPTIMIZERS))) not in OPTIMIZERS:
         guesses["policy_kwargs"] = f"the optimiser {kwargs.pop('optimizer_class')!r:.100} is replaced by Adam"

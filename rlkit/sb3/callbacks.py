@@ -125,8 +125,7 @@ class Bridge(Callback):
 
     def on_start(self, agent: Agent) -> None:
         model = self._names["self"]
-        if needs_their_logger(self._callback):
-            self._names["env"] = model.get_env()
+        self._names["env"] = model.get_env()
         self._callback.init_callback(model)
         self._callback.on_training_start({**self._names, "replay_buffer": model.replay_buffer}, {})
         if agent.num_timesteps < agent.loop.goal[0]:

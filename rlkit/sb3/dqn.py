@@ -6,12 +6,12 @@ import os
 import platform
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
+from importlib.metadata import version
 from typing import Any, Self
 
 import gymnasium
 import torch
 
-import rlkit
 from rlkit.agent.agent import Agent
 from rlkit.agent.arguments import require_count
 from rlkit.agent.checkpoint import blaming
@@ -198,7 +198,7 @@ class DQN:
 
     def get_env(self) -> Any:
         """The env as a VecEnv, or None."""
-        return self._engine.source and self._engine.source.vec_env
+        return self._engine.lend_env()
 
     env = property(get_env)
 
@@ -245,7 +245,7 @@ class DQN:
         interval = None if log_interval is None else require_count("log_interval", log_interval, least=1)
         watchers, theirs = sort_callbacks(callback)
         while self._guesses:
-            logging.getLogger("rlkit").warning("%s: %s. DQN.load takes another.", *self._guesses.popitem())
+            logging.getLogger("rlkit").warning("Loading changed %s: %s.", *self._guesses.popitem())
         steps = engine.aim(total, reset_num_timesteps)
         self._is_learning = True
         try:
@@ -257,7 +257,7 @@ class DQN:
             self.agent.learn(steps, callback=[reporter, *watchers], progress_bar=progress_bar)
         finally:
             self._is_learning = False
-            engine.rest()
+            engine.hold_exploration(engine.exploration_rate)
         return self
 
     def predict(
@@ -325,7 +325,7 @@ class DQN:
         """
         unsupported.require_reset(force_reset)
         if print_system_info:
-            print(f"rlkit {rlkit.__version__}, torch {torch.__version__}, {platform.platform()}")
+            print(f"rlkit {version('rlkit-agents')}, torch {torch.__version__}, {platform.platform()}")
         changes = {**unsupported.effective_objects(custom_objects or {}), **kwargs}
         source = None if env is None else Source(env)
         model = cls.__new__(cls)

@@ -43,7 +43,7 @@ class Timeline(BaseModel):
     origin_episodes: NonNegativeInt = 0
     total_timesteps: NonNegativeInt = 0
     updates: NonNegativeInt = 0
-    exploration_rate: float = Field(0.0, ge=0, le=1)
+    exploration_rate: float = Field(default=0.0, ge=0, le=1)
 
 
 class Engine:
@@ -66,7 +66,7 @@ class Engine:
         seed = resolve_seed(settings.seed)
         if start.steps:  # Going on must not repeat the random numbers and the episodes of the beginning.
             seed = derive_seed(seed, f"from step {start.steps}") >> 32
-        envs = source and _open_without_masks(source, seed)
+        envs = _open_without_masks(source, seed) if source else None
         spaces, n_envs = (envs.spaces, envs.n_envs) if envs else (spaces or view, n_envs)
         spec = settings.spec(view.observation_space, channels_last_in(spaces, view), n_envs)
         extractor = settings.policy_kwargs.own_extractor(settings.policy, view.observation_space, seed)
@@ -75,7 +75,6 @@ class Engine:
         assert isinstance(spec.exploration, Progress)
         self._exploration = spec.exploration
         self.hold_exploration(start.exploration_rate)
-        self._place: list[Any] | None = None
         self._waiting_replay: Replay | None = None
         self._moments: dict[str, Tensor] = {}
         if envs is None:
@@ -125,13 +124,12 @@ class Engine:
     def aim(self, total_timesteps: int, restart: bool) -> int:
         """Set the schedules for a run, and return its steps: whole rollouts, up to or past the total."""
         agent, line, settings = self.agent, self.line, self.settings
-        assert self.source is not None
         self.policy.eval()
         self._start_rollout()
         now = agent.num_timesteps
-        if restart or self._place != self.source.place():
-            agent.loop.envs_are_stale = True
         if restart:
+            assert self.source is not None
+            agent.loop.envs_are_stale |= self.source.allows_early_resets
             line.origin_steps, line.origin_episodes = now, agent.num_episodes
         line.total_timesteps = self.num_timesteps + total_timesteps
         starts = line.origin_steps + settings.learning_starts
@@ -159,11 +157,14 @@ class Engine:
         rounds: Any = context.ledger.state["training.learner.rounds"]
         rounds.due()  # A skipped rollout earns no updates.
 
-    def rest(self) -> None:
-        """A run has ended."""
-        assert self.source is not None
-        self.hold_exploration(self.exploration_rate)
-        self._place = self.source.place()
+    def lend_env(self) -> Any:
+        if self.source is None:
+            return None
+        if not self.source.is_shared:
+            envs = self.agent.loop.training.envs
+            envs.is_shared = self.source.is_shared = True
+            envs.leave()
+        return self.source.vec_env
 
     @property
     def replay(self) -> Replay | None:
@@ -226,6 +227,7 @@ class Engine:
 def _open_without_masks(source: Source, seed: int) -> Envs:
     """Ignores masks outside the observation: `predict` never sees them, and would pick untried actions."""
     envs = open_envs(source.env, seed=seed)
+    envs.is_shared = source.is_shared
     if not (own := envs.spaces).has_mask_key:
         envs.spaces = Spaces(own.observation_space, own.action_space, stack_axis=own.stack_axis)
         envs.mask = envs.next_mask = np.ones_like(envs.mask)

@@ -37,7 +37,7 @@ class Progress(ScheduleSpec):
     model_config = ConfigDict(frozen=False)
 
     kind: Literal["sb3.progress"] = "sb3.progress"
-    levels: tuple[NonNegativeFloat, ...] = Field((1.0, 0.05), min_length=1, max_length=10_000)
+    levels: tuple[NonNegativeFloat, ...] = Field(default=(1.0, 0.05), min_length=1, max_length=10_000)
     """Evenly spaced over `duration`, and joined by straight lines. The last one stays."""
     origin: NonNegativeInt = 0
     """The time of the first level."""
@@ -45,17 +45,18 @@ class Progress(ScheduleSpec):
     """The time from the first level to the last."""
     random_until: NonNegativeInt = 0
     """The level is 1 before this time."""
-    function: SkipJsonSchema[Callable[[float], float] | None] = Field(None, exclude=True)
+    function: SkipJsonSchema[Callable[[float], float] | None] = Field(default=None, exclude=True)
     """Of the share of `duration` that remains. It is used in place of `levels`, but is never saved."""
 
     def level(self, time: int) -> float:
-        if time < self.random_until:
+        fields = self.__dict__  # Called at every step, and a model's attributes are slow to read.
+        if time < fields["random_until"]:
             return 1.0
-        elapsed = time - self.origin
-        if elapsed >= self.duration:
-            return self.levels[-1]
-        share = elapsed / self.duration if elapsed > 0 else 0.0
-        return interpolate(self.levels, share) if self.function is None else float(self.function(1 - share))
+        elapsed, duration, function = time - fields["origin"], fields["duration"], fields["function"]
+        share = 1.0 if elapsed >= duration else elapsed / duration if elapsed > 0 else 0.0
+        if function is not None:
+            return float(function(1 - share))
+        return fields["levels"][-1] if share == 1 else interpolate(fields["levels"], share)
 
     def highest(self) -> float:
         return max(self.levels)

@@ -142,7 +142,7 @@ class PolicyKwargs(Spec):
 def _defined_extractor(name: str) -> type:
     """The latest subclass of `BaseFeaturesExtractor` of that name. Nothing is imported to find one."""
 
-    def below(parent: type) -> Iterator[type]:
+    def below(parent: Any) -> Iterator[type]:
         for child in parent.__subclasses__():
             yield child
             yield from below(child)

@@ -49,12 +49,11 @@ class Reporter(Callback):
     def on_episode(self, agent: Agent, episode: EpisodeRecord) -> None:
         engine, envs = self._engine, self._envs
         assert engine.source is not None
-        self.statistics.add(episode)
-        engine.source.note_episode(self.statistics.episodes[-1])
+        engine.source.note_episode(self.statistics.add(episode))
         if episode.step != self._seen_step:
             self._seen_step = episode.step
             for row, info in enumerate(envs.infos):
-                if info.get("is_success") is not None and envs.first[row]:
+                if "is_success" in info and envs.first[row] and info["is_success"] is not None:
                     self.successes.append(info["is_success"])
         if self._interval and (episode.number - engine.line.origin_episodes) % self._interval == 0:
             self.dump(engine)

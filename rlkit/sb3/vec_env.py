@@ -24,7 +24,8 @@ class OneEnv:
         self.close = env.close
 
     def _batch(self, obs: Any) -> Any:
-        return concatenate(self.observation_space, [obs], create_empty_array(self.observation_space))
+        empty: Any = create_empty_array(self.observation_space)
+        return concatenate(self.observation_space, [obs], empty)
 
     def seed(self, seed: Any = None) -> None:
         self._seed = seed
@@ -49,9 +50,11 @@ class OneEnv:
 
 class Source:
     def __init__(self, env: Any) -> None:
+        self.is_shared = not isinstance(env, str)
+        """Whether the user can reach the env. Watching for that costs a little on every step."""
         if isinstance(env, str):
             env = _make(env)
-        self.env = env.envs[0] if isinstance(env, OneEnv) else env
+        self.env: Any = env.envs[0] if isinstance(env, OneEnv) else env
         self.is_plain = isinstance(self.env, gymnasium.Env)
         if not (self.is_plain or _is_a(self.env, "VecEnv")):
             raise EnvError(
@@ -61,13 +64,13 @@ class Source:
         self.normalizer = self._wrapper("VecNormalize")
         own = self.env.observation_space
         self.view = own if self._wrapper("VecTransposeImage") else view_of(own)
-        self._episodes: tuple[list[float], list[int], list[float]] = ([], [], [])
+        self._episodes: list[list[Any]] = [[], [], []]
 
     def _layers(self) -> Iterator[Any]:
         env = self.env
         while env is not None:
             yield env
-            env = vars(env).get("venv")
+            env = getattr(env, "venv", None)
 
     def _wrapper(self, name: str) -> Any:
         return next((layer for layer in self._layers() if _is_a(layer, name)), None)
@@ -88,21 +91,18 @@ class Source:
             env = vec_env.DummyVecEnv([lambda: member])
         return env if self.view is self.env.observation_space else vec_env.VecTransposeImage(env)
 
-    def note_episode(self, report: dict[str, Any]) -> None:
-        for values, key in zip(self._episodes, "rlt", strict=True):
-            values.append(report[key])
+    @property
+    def allows_early_resets(self) -> bool:
+        """A monitor may forbid them."""
+        name = "allow_early_resets"
+        members = [self.env] if self.is_plain else getattr(self.env.unwrapped, "envs", [])
+        return all(env.get_wrapper_attr(name) for env in members if env.has_wrapper_attr(name))
 
-    def place(self) -> list[Any]:
-        """Something that changes when anybody steps or resets the envs, as far as they let that be seen."""
-        *_, core = self._layers()
-        members = [core] if self.is_plain else getattr(core, "envs", [])
-        return [
-            (
-                env.has_wrapper_attr("_elapsed_steps") and env.get_wrapper_attr("_elapsed_steps"),
-                repr(env.unwrapped.np_random.bit_generator.state),
-            )
-            for env in members
-        ]
+    def note_episode(self, report: dict[str, Any]) -> None:
+        returns, lengths, times = self._episodes
+        returns.append(report["r"])
+        lengths.append(report["l"])
+        times.append(report["t"])
 
 
 def _is_a(env: Any, name: str) -> bool:

@@ -1,6 +1,5 @@
 """onnxruntime gives an agent's own Q-values and actions, from the env's raw observations."""
 
-import gymnasium
 import numpy as np
 import onnxruntime
 import pytest
@@ -105,7 +104,7 @@ def test_an_agent_that_learned_with_masks_gets_a_mask_input_and_gives_the_envs_o
     q, action = run(session, obs, action_mask=np.eye(3, dtype=bool))
     assert action.tolist() == [-1, 0, 1]
     np.testing.assert_allclose(q, agent.q_values(obs), atol=1e-5)
-    assert gymnasium.__file__.split("lib")[0].encode() not in (tmp_path / "agent.onnx").read_bytes()
+    assert rlkit.__path__[0].encode() not in (tmp_path / "agent.onnx").read_bytes()
 
 
 def test_a_mask_in_the_observation_is_obeyed(tmp_path):

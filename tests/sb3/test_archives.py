@@ -21,6 +21,7 @@ from torch import nn
 import rlkit
 from rlkit.cli import main
 from rlkit.sb3 import DQN
+from rlkit.sb3.space_text import read_space
 from tests.sb3.toys import IMAGE, MIXED, Noise, ours, q_values, samples, theirs, weights
 
 ZOO = Path(__file__).resolve().parents[3] / "shared/data/sb3-zoo/dqn-CartPole-v1.zip"
@@ -103,6 +104,19 @@ def test_a_pickled_learning_rate_stays_at_its_last_value_and_learn_says_so(caplo
     assert (model.learning_rate, caplog.text) == (1e-3, "")
     model.learn(0)
     assert "learning_rate: it is a pickled function" in caplog.text
+
+
+def test_a_dict_space_is_read_in_its_own_order_as_older_versions_wrote_it():
+    text = (
+        "OrderedDict([('b', Box([-1. -2.], [ 1. inf], (2,), float32)), ('a', Discrete(3, start=-1)), "
+        "('c', Box([[[0 0 ... 0]]], [[[255 255 ... 255]]], (1, 40, 40), uint8))])"
+    )
+    space = read_space({":type:": "<class 'gym.spaces.dict.Dict'>", "spaces": text})
+    assert list(space.items()) == [
+        ("b", spaces.Box(np.float32([-1, -2]), np.float32([1, np.inf]))),
+        ("a", spaces.Discrete(3, start=-1)),
+        ("c", spaces.Box(0, 255, (1, 40, 40), np.uint8)),
+    ]
 
 
 def rewrite(path, change):

@@ -190,13 +190,13 @@ def test_masks_that_predict_cannot_see_do_not_steer_training():
 
 
 def test_an_env_that_was_used_between_two_runs_starts_a_new_episode():
-    env = gymnasium.wrappers.TimeLimit(Noise(VECTOR, length=100), 100)
-    model = ours(env).learn(4).learn(4, reset_num_timesteps=False)
-    assert env.unwrapped.time == 8
-    model.get_env().reset()
-    model.get_env().step([0])
+    model = ours("Acrobot-v1").learn(4).learn(4, reset_num_timesteps=False)
+    env = model.get_env()
+    assert env.get_attr("_elapsed_steps") == [8]
+    env.reset()
+    env.step([0])
     model.learn(4, reset_num_timesteps=False)
-    assert env.unwrapped.time == 4
+    assert env.get_attr("_elapsed_steps") == [4]
 
 
 def test_a_seed_fixes_the_run_and_no_global_generator_is_touched():

@@ -1,5 +1,6 @@
 """Scripts as Stable-Baselines3's users write them, with its real helpers, and the logs that they leave."""
 
+import cProfile
 import subprocess
 import sys
 from pathlib import Path
@@ -17,6 +18,7 @@ from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNo
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import rlkit
+from benchmarks.sb3_face import plain_agent
 from rlkit.cli import main
 from rlkit.sb3 import DQN
 from tests.sb3.toys import IMAGE, MIXED, Noise, ours, theirs
@@ -32,7 +34,7 @@ def scalars(folder):
 
 
 def test_train_evaluate_save_load_and_continue():
-    model = ours(Monitor(gymnasium.make("CartPole-v1"), "run"), verbose=1)
+    model = ours(Monitor(gymnasium.make("CartPole-v1"), "run", allow_early_resets=False), verbose=1)
     model.learn(total_timesteps=int(1e2), log_interval=2, progress_bar=True)
     assert load_results(".").r.tolist() == [episode["r"] for episode in model.ep_info_buffer]
     model.save("dqn_cartpole")
@@ -195,6 +197,21 @@ def test_an_agent_and_the_command_log_under_the_same_keys():
     assert main([*words.split(), "--tensorboard"]) == 0
     assert scalars("run/tensorboard").keys() == {*logged, "eval/mean_reward", "eval/mean_ep_length"}
     assert {"train/loss", "train/learning_rate", "time/fps", "rollout/ep_len_mean"} < logged.keys()
+
+
+def test_the_face_adds_under_a_tenth_to_a_plain_agents_calls_unless_a_callback_needs_each_step():
+    """The untimed side of benchmarks/sb3_face.py: both run the same compiled steps, so only Python differs."""
+
+    def calls(model, **arguments):
+        model.learn(4)
+        with cProfile.Profile() as profile:
+            model.learn(4000, **arguments)
+        assert model.num_timesteps >= 4000
+        return sum(entry.callcount for entry in profile.getstats())
+
+    plain = calls(plain_agent(4000))
+    for callback in (None, callbacks.CheckpointCallback(10**6, ".")):
+        assert calls(DQN("MlpPolicy", "CartPole-v1", seed=0), callback=callback) < 1.1 * plain
 
 
 def test_the_face_works_without_stable_baselines3():
