@@ -25,6 +25,10 @@ class CompileError(RlkitError):
     """A step that the chosen backend cannot run."""
 
 
+class UnsupportedOperationError(CompileError):
+    """A sound step that holds an operation which one backend does not take."""
+
+
 class DivergenceError(RlkitError, FloatingPointError):
     """The loss or its gradient stopped being finite."""
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rlkit.backends.native.expr import Buffer, Expr, Index, Place, axes, lift, load
 from rlkit.backends.native.loop import Loop, Reduction, Store
-from rlkit.core.errors import CompileError
+from rlkit.core.errors import CompileError, UnsupportedOperationError
 
 DTYPES = (
     *(torch.float32, torch.float64, torch.bool, torch.uint8),
@@ -46,7 +46,9 @@ class Graph:
         storage = x.untyped_storage()
         if storage._cdata not in self.contents:
             if x.dtype not in DTYPES or not x.is_cpu:
-                raise CompileError(f"The numba backend cannot use a {x.dtype} tensor on {x.device}.")
+                raise UnsupportedOperationError(
+                    f"The numba backend cannot use a {x.dtype} tensor on {x.device}."
+                )
             buffer = Buffer(storage.data_ptr(), storage.nbytes(), storage) if captured else None
             self.contents[storage._cdata] = Contents(storage, len(self.contents), buffer, captured, constant)
         return self.contents[storage._cdata]

@@ -21,7 +21,7 @@ from rlkit.backends.tracing import (
     tensors_in,
     tracing,
 )
-from rlkit.core.errors import CompileError
+from rlkit.core.errors import CompileError, UnsupportedOperationError
 from rlkit.core.random import Stream
 
 _CPU = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
@@ -91,7 +91,7 @@ class _Tracer(OperationMode):
 
     def _fill(self, op: Any, kind: str, args: Any, kwargs: dict[str, Any]) -> Tensor:
         if "out" in kwargs:
-            raise CompileError(f"The numba backend cannot lower {op}.")
+            raise UnsupportedOperationError(f"The numba backend cannot lower {op}.")
         x = op(*args, **kwargs)
         if kind == "empty":
             x.untyped_storage().fill_(0)
@@ -127,9 +127,9 @@ class _Tracer(OperationMode):
         try:
             result = decomposition(*args, **kwargs) if decomposition and not is_random(op) else NotImplemented
         except (CompileError, RecursionError) as error:
-            raise CompileError(f"The numba backend cannot lower {op}.") from error
+            raise UnsupportedOperationError(f"The numba backend cannot lower {op}.") from error
         if result is NotImplemented:
-            raise CompileError(f"The numba backend cannot lower {op}.")
+            raise UnsupportedOperationError(f"The numba backend cannot lower {op}.")
         return result
 
 

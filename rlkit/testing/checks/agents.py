@@ -2,7 +2,6 @@
 
 import json
 import random
-import re
 import tempfile
 from collections.abc import Callable
 from functools import lru_cache
@@ -16,7 +15,7 @@ from torch import Tensor
 from rlkit.agent.agent import Agent
 from rlkit.agent.callbacks import Dispatcher
 from rlkit.agent.spec import AgentSpec, SpecLike, resolve_spec
-from rlkit.core.errors import CompileError
+from rlkit.core.errors import UnsupportedOperationError
 from rlkit.core.weights import flat_weights
 from rlkit.specs.registry import resolve_part
 from rlkit.specs.slots import SLOTS
@@ -28,17 +27,13 @@ from rlkit.testing.promises import NotApplicable, Promises, require
 of_every_spec = Promises(*SLOTS)
 promise = Promises(*(slot for slot in SLOTS if slot != "schedule"))
 _LEARNING_STEPS, _LONGEST_WAIT = 32, 512
-# Any other CompileError is a fault of the part, which would stop every compiled backend.
-_BACKEND_DECLINES = re.compile("numba backend can|faster in eager")
 
 
 def _agent(spec: AgentSpec, env: Callable[[], Any], backend: str = "eager") -> Agent:
     try:
         return Agent(env, spec, seed=0, n_envs=2, device="cpu", backend=backend)
-    except CompileError as error:
-        if _BACKEND_DECLINES.search(str(error)):
-            raise NotApplicable(f"it runs on the eager backend: {error}") from None
-        raise
+    except UnsupportedOperationError as error:  # Any other CompileError is a fault of the part.
+        raise NotApplicable(f"it runs on the eager backend: {error}") from None
 
 
 def _learn(agent: Agent, until: int) -> Tensor:

@@ -12,7 +12,7 @@ from rlkit.backends.native.expr import axes
 from rlkit.backends.native.graph import Graph
 from rlkit.backends.native.loop import Reduction
 from rlkit.backends.native.target import host
-from rlkit.core.errors import CompileError
+from rlkit.core.errors import UnsupportedOperationError
 
 _CACHE_BYTES = 2**20
 _SHORTEST_SUM = 256
@@ -127,11 +127,11 @@ def _correlate(graph: Graph, windows: Tensor, weight: Tensor, groups: int) -> Te
 def _convolution(graph: Graph, x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
     stride, padding, dilation, transposed, groups = _geometry(weight, *options)
     if transposed:
-        raise CompileError("The numba backend cannot lower a transposed aten.convolution.")
+        raise UnsupportedOperationError("The numba backend cannot lower a transposed aten.convolution.")
     windows = _windows(_pad(x, padding), weight.shape[2:], stride, dilation)
     work = windows.numel() * weight.shape[0] // groups
     if work > max(_LARGE_BATCH, _LARGE_IMAGE * len(x)):
-        raise CompileError(
+        raise UnsupportedOperationError(
             f"An aten.convolution of {work:,} multiplications belongs on eager torch or a GPU."
         )
     out = _correlate(graph, windows, weight, groups)
@@ -179,7 +179,7 @@ def _pooling_windows(
     x: Tensor, kernel: list[int], stride: Any = (), padding: Sequence[int] = (0,), *options: Any
 ) -> Tensor:
     if any(padding) or list(options) != [False, True, None][: len(options)]:
-        raise CompileError(
+        raise UnsupportedOperationError(
             "The numba backend can lower aten.avg_pool2d only with a kernel size and a stride."
         )
     kernel, stride = (kernel * 2)[:2], ((stride or kernel) * 2)[:2]
