@@ -4,17 +4,18 @@ A pickle will not do: it holds addresses, line numbers and a notebook's cell nam
 importable function without its body.
 """
 
+import copyreg
 import dataclasses
 import dis
 import hashlib
-import os
 import sys
-import sysconfig
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from importlib import import_module
-from types import CodeType, FunctionType, ModuleType
+from importlib.machinery import EXTENSION_SUFFIXES
+from importlib.util import find_spec
+from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
 import gymnasium
@@ -22,9 +23,7 @@ import torch
 from gymnasium.envs.registration import EnvSpec
 from pydantic import BaseModel
 
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _METHODS = (FunctionType, staticmethod, classmethod, property, cached_property)
-_READS_A_GLOBAL = ("LOAD_GLOBAL", "LOAD_NAME")
 
 
 def is_library(module_name: str) -> bool:
@@ -32,11 +31,12 @@ def is_library(module_name: str) -> bool:
     top = module_name.partition(".")[0]
     if top == "rlkit" or top in sys.stdlib_module_names:
         return True
-    file = getattr(sys.modules.get(module_name), "__file__", None)
-    if top == "__main__" or file is None:
-        return False
-    installed = "site-packages" in file or "dist-packages" in file or file.startswith(_STANDARD_LIBRARY)
-    return installed or not file.endswith(".py")
+    files = (getattr(sys.modules.get(name), "__file__", None) for name in (module_name, top))
+    return top != "__main__" and any(file and _is_installed(file) for file in files)
+
+
+def _is_installed(file: str) -> bool:
+    return "site-packages" in file or "dist-packages" in file or file.endswith(tuple(EXTENSION_SUFFIXES))
 
 
 class Fingerprint:
@@ -53,7 +53,9 @@ class Fingerprint:
     def _digest(self, value: Any) -> str:
         if isinstance(value, str) and value in gymnasium.registry and value not in self.envs:
             self.envs[value] = spec = _portable(gymnasium.registry[value])
-            return self._digest((value, [getattr(spec, field.name) for field in dataclasses.fields(spec)]))
+            fields = [getattr(spec, field.name) for field in dataclasses.fields(spec)]
+            library = spec.entry_point.partition(":")[0] if isinstance(spec.entry_point, str) else "rlkit"
+            return self._digest((value, fields, self._origin(library)))
         if value is None or isinstance(value, int | float | complex | str):
             content = repr(value).encode()
         elif isinstance(value, bytes | bytearray):
@@ -120,29 +122,40 @@ class Fingerprint:
             yield function.__qualname__
             return
         yield from (function.__code__, function.__defaults__, function.__kwdefaults__)
-        for name in _names_in(function.__code__):
+        for name in _names_in(function.__code__, ("LOAD_GLOBAL", "LOAD_NAME")):
             if name in function.__globals__ and not name.startswith("__"):
                 yield name, function.__globals__[name]
+        yield from map(_own_module, _names_in(function.__code__, ("IMPORT_NAME",)))
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
-    """The globals that code reads, also in the functions nested in it."""
-    yield from (step.argval for step in dis.get_instructions(code) if step.opname in _READS_A_GLOBAL)
+def _names_in(code: CodeType, operations: tuple[str, ...]) -> Iterator[str]:
+    """Those that code hands to these operations, also in the functions nested in it."""
+    yield from (step.argval for step in dis.get_instructions(code) if step.opname in operations)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names_in(constant)
+            yield from _names_in(constant, operations)
+
+
+def _own_module(name: str) -> ModuleType | None:
+    """The module that a function imports when it runs, unless that is a library."""
+    with suppress(ImportError, ValueError):
+        found = find_spec(name.partition(".")[0])
+        if found and not is_library(name) and not _is_installed(found.origin or ""):
+            return import_module(name)
+    return None
 
 
 def _state_of(value: Any) -> tuple[Any, ...]:
-    """What pickling would keep of an object, or only its type if it cannot be pickled."""
-    if isinstance(value, Mapping):
-        return type(value), dict(value)
+    """What pickling would keep of an object."""
+    if isinstance(value, MappingProxyType):
+        return (dict(value),)
     try:
-        reduced = value.__reduce_ex__(4)
+        reducer = copyreg.dispatch_table.get(type(value))
+        reduced = reducer(value) if reducer else value.__reduce_ex__(4)
     except Exception:
-        reduced = ()
-    if isinstance(reduced, str) or not reduced:
-        return type(value), reduced, getattr(value, "__wrapped__", None)
+        return (repr(value),)  # Most hold an address, and then the run is not found again: the safe mistake.
+    if isinstance(reduced, str):
+        return reduced, getattr(value, "__module__", None), getattr(value, "__wrapped__", None)
     return tuple(tuple(part) if isinstance(part, Iterator) else part for part in reduced)
 
 

@@ -12,6 +12,8 @@ ALPHA = 0.05
 FEWEST_SEEDS = 3
 """With fewer there is no interval."""
 _Z = stats.norm.isf(ALPHA / 2)
+_SEEDS_THAT_BRACKET = 10
+"""With so many, the truth is almost never beyond the worst or the best run."""
 _MAX_EXACT_SPLITS = 15_000
 
 
@@ -31,7 +33,7 @@ def interquartile_mean(scores: ArrayLike, axis: int = 0) -> np.ndarray:
 def estimate_iqm(scores: ArrayLike, resamples: int = 4_999) -> Estimate:
     """A percentile bootstrap over seeds, with each arm stretched by `t(n - 1) / z`.
 
-    Unstretched, it covers the truth only about 89% of the time with 5 seeds and 93% with 10: like a normal
+    Unstretched, it covers the truth only about 88% of the time with 5 seeds and 93% with 10: like a normal
     interval in place of Student's, it takes the sample's spread for the true one.
     """
     scores = np.asarray(scores, dtype=float)
@@ -48,7 +50,10 @@ def estimate_iqm(scores: ArrayLike, resamples: int = 4_999) -> Estimate:
         rng=np.random.default_rng(0),
     ).confidence_interval
     stretch = stats.t.isf(ALPHA / 2, len(scores) - 1) / _Z
-    return Estimate(value, *(value + stretch * (end - value) for end in interval))
+    ends = [value + stretch * (end - value) for end in interval]
+    if len(scores) >= _SEEDS_THAT_BRACKET:
+        ends = [np.clip(end, scores.min(0), scores.max(0)) for end in ends]
+    return Estimate(value, *ends)
 
 
 def probability_of_beating(first: ArrayLike, second: ArrayLike) -> tuple[float, float, float]:

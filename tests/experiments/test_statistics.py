@@ -49,6 +49,10 @@ def test_equal_scores_have_a_point_interval_and_too_few_have_none():
     assert np.isnan(statistics.estimate_iqm([1, 2])[1:]).all()
 
 
+def test_ten_seeds_give_no_interval_past_the_best_run():
+    assert statistics.estimate_iqm([500] * 6 + [100, 200, 300, 400]).high == 500
+
+
 def wins(first, second):
     return np.mean([(a > b) + (a == b) / 2 for a in first for b in second])
 
