@@ -112,7 +112,9 @@ class Bridge(Callback):
         self._members = list(_members(callback))
         period = math.gcd(*map(_period, self._members))
         self._reads_locals = period == 1
-        self.every = agent.n_envs * math.gcd(period, agent.num_timesteps // agent.n_envs) or None
+        # Periods count from now, while the agent wakes a callback at multiples of its own clock.
+        self._stride = period * agent.n_envs
+        self.every = math.gcd(self._stride, agent.num_timesteps) if period else None
         self._names = {
             **names,
             "callback": callback,
@@ -143,6 +145,8 @@ class Bridge(Callback):
 
     def on_step(self, agent: Agent) -> bool:
         callback, now = self._callback, agent.num_timesteps
+        if (now - self._called_at) % self._stride:
+            return True
         self._count_skipped_calls(now - self._envs.n_envs)
         self._called_at = now
         self._reporter.record_training(self._engine)

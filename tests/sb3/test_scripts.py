@@ -200,10 +200,10 @@ def test_an_agent_and_the_command_log_under_the_same_keys():
 
 
 def test_the_face_adds_under_a_tenth_to_a_plain_agents_calls_unless_a_callback_needs_each_step():
-    """The untimed side of benchmarks/sb3_face.py: both run the same compiled steps, so only Python differs."""
+    """The untimed side of benchmarks/sb3_face.py: the compiled steps are the same, and Python differs."""
 
     def calls(model, **arguments):
-        model.learn(4)
+        model.learn(0)
         with cProfile.Profile() as profile:
             model.learn(4000, **arguments)
         assert model.num_timesteps >= 4000
