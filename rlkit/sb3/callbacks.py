@@ -130,6 +130,8 @@ class Bridge(Callback):
         self._names["env"] = model.get_env()
         self._callback.init_callback(model)
         self._callback.on_training_start({**self._names, "replay_buffer": model.replay_buffer}, {})
+        if not self._reads_locals and not model.logger.output_formats:
+            self._reporter.interval = None  # Nobody would see the logs.
         if agent.num_timesteps < agent.loop.goal[0]:
             self._callback.on_rollout_start()
 

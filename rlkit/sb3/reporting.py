@@ -17,11 +17,13 @@ class Reporter(Callback):
         self.logger: Any = Logger()
         self.keeps_logger = False
         """True once the user has set a logger."""
+        self.interval: int | None = None
+        """The episodes between two dumps of the logger."""
         self._seen_step = -1
 
     def prepare(self, engine: Engine, interval: int | None, name: str, restart: bool, theirs: bool) -> None:
         """With `theirs`, the logger is Stable-Baselines3's own, which also takes videos and the like."""
-        self._engine, self._interval, settings = engine, interval, engine.settings
+        self._engine, self.interval, settings = engine, interval, engine.settings
         if restart:
             self.statistics.episodes.clear()
             self.successes.clear()
@@ -44,7 +46,7 @@ class Reporter(Callback):
         self.statistics.start(agent)
         self._envs = agent.loop.training.envs
         if isinstance(self.logger, Logger) and self.logger.is_silent:
-            self._interval = None
+            self.interval = None
 
     def on_episode(self, agent: Agent, episode: EpisodeRecord) -> None:
         engine, envs = self._engine, self._envs
@@ -55,7 +57,7 @@ class Reporter(Callback):
             for row, info in enumerate(envs.infos):
                 if "is_success" in info and envs.first[row] and info["is_success"] is not None:
                     self.successes.append(info["is_success"])
-        if self._interval and (episode.number - engine.line.origin_episodes) % self._interval == 0:
+        if self.interval and (episode.number - engine.line.origin_episodes) % self.interval == 0:
             self.dump(engine)
 
     def record_training(self, engine: Engine) -> None:
