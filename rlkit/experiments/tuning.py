@@ -52,7 +52,7 @@ class Tuning:
                 *errors[:1],
                 Table(["Field", "Value"], rows),
                 f"It scored {number(self.best.score)} in the search, where a winner is partly lucky. "
-                f"The scores to quote are those below, on the fresh seeds {seeds[0]} to {seeds[-1]}.",
+                f"The scores to quote are those below, on fresh seeds from {seeds[0]} up.",
                 *describe(self.check).blocks,
             ]
         )

@@ -165,4 +165,4 @@ def test_the_command_joins_a_space_file_and_single_fields(tmp_path, pretended, c
     assert main(["tune", "FrozenLake-v1", *line.split(), *searches]) == 0
     best = rlkit.load_spec(tmp_path / "best.yaml")
     assert (best.gamma <= 0.5, best.n_steps, best.target.kind) == (True, 2, "sarsa")
-    assert "fresh seeds 3 to 12" in capsys.readouterr().out
+    assert "fresh seeds from 3 up" in capsys.readouterr().out
