@@ -21,7 +21,7 @@ from rlkit.runs.curve import pen_of
 
 ENV, STEPS, POINTS = "CartPole-v1", 50_000, 25
 PRESETS = {"DQN": "dqn", "Nature DQN": "nature-dqn", "Double DQN": "double-dqn", "Dueling DQN": "dueling-dqn"}
-MEASURED_STEPS = TAIL_STEPS = 500
+MEASURED_STEPS, TAIL_STEPS = 500, 1000  # At a gamma of 0.995, what follows the tail is under 1% of a value.
 
 
 def values(agent):
@@ -69,23 +69,28 @@ def report(study):
 
 
 def draw(study):
-    title = f"Four DQNs on CartPole ({len(study.seeds)} seeds each; IQM and its 95% band)"
+    title = f"Four DQNs on CartPole (IQM of {len(study.seeds)} seeds, 95% band; thin lines are seeds)"
     with picture("dqn-family.png", title, 10.5, 5.6) as figure:
         rows, marks = figure.subplots(2, len(PRESETS), sharex=True, sharey="row"), study.marks[ENV]
         for index, (name, (returns, worth)) in enumerate(zip(PRESETS, rows.T, strict=True)):
             pen = pen_of(index)
             returns.set_title(name, color=pen["color"], weight="bold", size=11)
-            returns.plot(marks, study.curves(name).T, color=pen["color"], alpha=0.13, lw=0.7)
+            returns.plot(marks, study.curves(name).T, color=pen["color"], alpha=0.1, lw=0.7)
             draw_band(returns, marks, study.curves(name), pen)
             draw_band(worth, marks, study.curves(name, probe="true"), {"color": REFERENCE_PEN["color"]})
             draw_band(worth, marks, study.curves(name, probe="predicted"), pen)
-            worth.text(0.97, 0.14, "predicted Q", color=pen["color"], ha="right", transform=worth.transAxes)
+            worth.text(0.97, 0.93, "predicted Q", color=pen["color"], ha="right", transform=worth.transAxes)
             worth.text(
-                0.97, 0.04, "true return", color=REFERENCE_PEN["color"], ha="right", transform=worth.transAxes
+                0.97,
+                0.845,
+                "true return",
+                color=REFERENCE_PEN["color"],
+                ha="right",
+                transform=worth.transAxes,
             )
             count_steps(worth, STEPS)
-        rows[0, 0].set(ylabel="Greedy return (thin: each seed)", ylim=(0, 515))
-        rows[1, 0].set(ylabel="Discounted value of visited states", ylim=(0, None))
+        rows[0, 0].set(ylabel="Greedy return", ylim=(0, 515))
+        rows[1, 0].set(ylabel="Discounted value", ylim=(0, 490))
 
 
 if __name__ == "__main__":
