@@ -24,7 +24,7 @@ from rlkit.specs.slots import LearnerParts
 class Training:
     """The learner and its buffer, and the two steps that join them to the envs."""
 
-    def __init__(self, model: Model, envs: Envs, backend: BackendName) -> None:
+    def __init__(self, model: Model, envs: Envs, backend: BackendName, replay_on_host: bool = False) -> None:
         self.model, self.envs, self._backend = model, envs, get_backend(backend)
         self.backend = backend
         self.steps: dict[str, Step] = {}
@@ -44,7 +44,7 @@ class Training:
         self._exploring = context.stream("exploration")
 
         parts = LearnerParts(
-            model.network, model.objective(context), self._build_buffer(), model.copy_network
+            model.network, model.objective(context), self._build_buffer(replay_on_host), model.copy_network
         )
         self.learner: Learner = context.build("learner", model.spec.learner, parts)
         self.act = context.compile("act", self._act)
@@ -74,17 +74,12 @@ class Training:
             live=mirror(envs.live),
         )
 
-    def _build_buffer(self) -> ReplayBuffer | None:
+    def _build_buffer(self, on_host: bool) -> ReplayBuffer | None:
         spec, context = self.model.spec.buffer, self.context
         if spec is None:
             return None
-        try:
-            buffer: ReplayBuffer = context.build("buffer", spec)
-        except TooLargeError:
-            if context.device == CPU:
-                raise
-            return HostReplay(replace(context, device=CPU).build("buffer", spec), context.device)
-        return buffer
+        buffer: ReplayBuffer = (replace(context, device=CPU) if on_host else context).build("buffer", spec)
+        return HostReplay(buffer, context.device) if on_host else buffer
 
     def _act(self) -> None:
         """Traced. Choose each env's action, and note where it was taken."""
@@ -147,10 +142,16 @@ def _python_state(parts: dict[str, Any]) -> dict[str, Any]:
 
 def build_training(model: Model, envs: Envs, backend: str) -> Training:
     """On `auto`, a step that cannot be compiled puts the whole agent on the eager backend."""
+    log, replay_on_host = logging.getLogger("rlkit"), False
     try:
         return Training(model, envs, choose_backend(backend, model.context.device))
     except CompileError as error:
         if backend != "auto":
             raise
-        logging.getLogger("rlkit").warning("Running on the eager backend: %s", error)
-    return Training(model, envs, "eager")
+        log.warning("Running on the eager backend: %s", error)
+    except TooLargeError as error:
+        if model.context.device == CPU or backend == "cuda-graph":
+            raise
+        log.warning("Running on the eager backend, with the replay on the host: %s", error)
+        replay_on_host = True
+    return Training(model, envs, "eager", replay_on_host)
