@@ -49,9 +49,9 @@ class AgentSpec(Spec):
     """When and how the network changes."""
     buffer: Slot[BufferSpec | None] = None
     """The replay of a learner that has one; `uniform` unless given."""
-    gamma: float = Field(0.99, ge=0, le=1)
+    gamma: float = Field(default=0.99, ge=0, le=1)
     """The discount."""
-    n_steps: int = Field(1, ge=1, le=1000)
+    n_steps: int = Field(default=1, ge=1, le=1000)
     """The rewards summed before bootstrapping."""
 
     if TYPE_CHECKING:

@@ -88,7 +88,7 @@ class Mlp(NetworkSpec):
     """Fully connected layers on the flattened observation. Labels are one-hot."""
 
     kind: Literal["mlp"] = "mlp"
-    hidden: tuple[PositiveInt, ...] = Field((64, 64), max_length=64)
+    hidden: tuple[PositiveInt, ...] = Field(default=(64, 64), max_length=64)
     """The width of each hidden layer."""
     activation: Literal["relu", "tanh", "elu", "gelu", "silu", "leaky-relu"] = "relu"
     """Applied after each hidden layer."""
@@ -98,7 +98,7 @@ class Mlp(NetworkSpec):
     """Standardise observations by their statistics over this many first steps; 0 leaves them as they are."""
     head: Slot[HeadSpec] = Plain()
     """How the outputs become one row for each action."""
-    head_hidden: tuple[PositiveInt, ...] = Field((), max_length=64)
+    head_hidden: tuple[PositiveInt, ...] = Field(default=(), max_length=64)
     """Hidden layers that each stream of the head has to itself."""
     layer: Slot[LayerSpec] = Dense()
     """The kind of every fully connected layer."""
@@ -166,7 +166,7 @@ class Cnn(Auto):
     """Convolutions on each image, joined with the other leaves, then fully connected layers."""
 
     kind: Literal["cnn"] = "cnn"  # type: ignore[assignment]
-    hidden: tuple[PositiveInt, ...] = Field((512,), max_length=64)
+    hidden: tuple[PositiveInt, ...] = Field(default=(512,), max_length=64)
     """The width of each hidden layer."""
 
     def encoder(self, context: Context) -> nn.Module:

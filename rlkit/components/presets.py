@@ -18,7 +18,8 @@ _REPLAY: dict[str, Any] = {
 }
 
 _NATURE: dict[str, Any] = {
-    "network": {"kind": "auto", "hidden": [64, 64], "layer_norm": True, "standardize_steps": 10_000},
+    "network": {"kind": "auto", "hidden": [64, 64], "layer_norm": True},
+    "gamma": 0.995,
     "learner": {**_REPLAY, "target_sync": {"kind": "periodic", "every": 250}},
     "exploration": {"kind": "linear", "start": 1.0, "end": 0.02, "duration": 10_000},
 }

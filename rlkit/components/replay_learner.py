@@ -20,7 +20,7 @@ class Replay(DescentSpec):
 
     kind: Literal["replay"] = "replay"
     uses_replay = True
-    batch_size: int = Field(64, ge=1, le=2**16)
+    batch_size: int = Field(default=64, ge=1, le=2**16)
     """The rows of each update."""
     learning_starts: NonNegativeInt = 1000
     """The steps gathered before any update. The first comes after the step that follows them."""

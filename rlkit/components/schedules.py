@@ -43,7 +43,7 @@ class Exponential(ScheduleSpec):
     """The level at time zero."""
     end: NonNegativeFloat = 0.01
     """The floor."""
-    decay: float = Field(0.9995, gt=0, le=1)
+    decay: float = Field(default=0.9995, gt=0, le=1)
     """The factor for each unit of time."""
 
     @model_validator(mode="after")

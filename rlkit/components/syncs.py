@@ -62,7 +62,7 @@ class Periodic(SyncSpec):
     """The time between two copies."""
     unit: Unit = "steps"
     """What `every` counts."""
-    tau: float = Field(1.0, gt=0, le=1)
+    tau: float = Field(default=1.0, gt=0, le=1)
     """The share of the way that each copy goes."""
 
     def advise(self, agent: Any, steps: int) -> Iterable[str]:
@@ -85,7 +85,7 @@ class Polyak(SyncSpec):
     """`target += tau * (online - target)` after every update."""
 
     kind: Literal["polyak"] = "polyak"
-    tau: float = Field(0.01, gt=0, le=1)
+    tau: float = Field(default=0.01, gt=0, le=1)
     """The share of the way that each update goes."""
 
     def build(self, context: Context, parts: LearnerParts) -> _Target:

@@ -63,7 +63,7 @@ class Table(NetworkSpec):
     kind: Literal["table"] = "table"
     initial: float = 0.0
     """The value that every entry starts from."""
-    tables: int = Field(1, ge=1, le=2)
+    tables: int = Field(default=1, ge=1, le=2)
     """With 2, each update trains one table towards the other, and the agent acts on their mean."""
     bins: PositiveInt | tuple[PositiveInt, ...] = 10
     """The equal bins of each continuous element: one count, or one for each."""
