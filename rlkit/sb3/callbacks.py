@@ -101,6 +101,15 @@ class FinishRollout(Callback):
             agent.loop.goal = (math.inf, (agent.num_episodes // frequency + 1) * frequency)
 
 
+class FinishUpdates(Callback):
+    """On a GPU, the updates that a step earns are launched with the next one. This runs the last step's."""
+
+    def on_end(self, agent: Agent, failed: bool) -> None:
+        if not failed:
+            agent.loop.training.learner.learn()
+            agent.loop.training.losses.download()
+
+
 class Bridge(Callback):
     """Stock callbacks that act at fixed intervals are woken only then, and cost nothing between."""
 

@@ -18,7 +18,7 @@ from rlkit.agent.checkpoint import blaming
 from rlkit.core.errors import EnvError, SpecError
 from rlkit.envs import Spaces
 from rlkit.sb3 import files, unsupported
-from rlkit.sb3.callbacks import Bridge, FinishRollout, needs_their_logger, sort_callbacks
+from rlkit.sb3.callbacks import Bridge, FinishRollout, FinishUpdates, needs_their_logger, sort_callbacks
 from rlkit.sb3.engine import Engine, Timeline
 from rlkit.sb3.files import PathOrFile
 from rlkit.sb3.policy import Policy, QNetwork
@@ -254,6 +254,7 @@ class DQN:
                 watchers.insert(0, Bridge(theirs, engine, reporter, names))
             if steps and engine.settings.train_freq.unit == "episode":
                 watchers.insert(0, FinishRollout(engine, self.agent.num_timesteps + steps))
+            watchers.append(FinishUpdates())  # The last to start ends first, so all see the final weights.
             self.agent.learn(steps, callback=[reporter, *watchers], progress_bar=progress_bar)
         finally:
             self._is_learning = False

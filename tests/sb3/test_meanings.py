@@ -149,6 +149,12 @@ def test_a_run_after_an_early_stop_counts_its_rollouts_afresh(train_freq):
     assert counts[0] == counts[1]
 
 
+def test_each_run_ends_with_its_last_updates_where_they_overlap_the_envs_as_on_a_gpu(monkeypatch):
+    monkeypatch.setattr("rlkit.agent.loop.CPU", None)
+    model = ours(learning_starts=0, train_freq=16, gradient_steps=3)
+    assert [model.learn(16, reset_num_timesteps=False)._n_updates for _ in range(3)] == [3, 6, 9]
+
+
 def test_q_net_shares_the_agents_weights_and_a_copy_of_it_does_not():
     model, obs = ours(), torch.ones(2, 4)
     frozen, before = copy.deepcopy(model.q_net), q_values(model, obs.numpy())
