@@ -110,3 +110,7 @@ def test_dividing_the_least_integer_by_minus_one_wraps():
     )
     compiled(lambda: out.copy_(torch.stack([x // divisor, x % divisor]))).run()
     assert out.tolist() == [[-(2**63), -7], [0, 0]]
+
+
+def test_any_and_all_over_an_empty_list_of_axes_reduce_nothing():
+    assert_matches_eager(lambda x: (x.any(dim=()), x.all(dim=(), keepdim=True)), torch.eye(3))

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from rlkit.backends import check_traceable, get_backend
-from rlkit.core.errors import CompileError, RlkitError
+from rlkit.core.errors import CompileError, RlkitError, UnsupportedOperationError
 from rlkit.core.random import Stream
 from tests.backends.harness import compiled
 
@@ -93,6 +93,17 @@ def test_what_cannot_be_lowered_well_is_refused_by_name(function, named):
     x = torch.zeros(32, 4, 84, 84)
     with pytest.raises(CompileError, match=named):
         compiled(lambda: function(x))
+
+
+def test_a_second_derivative_that_cannot_be_lowered_is_unsupported_and_not_faulty():
+    x = torch.ones(3, requires_grad=True)
+
+    def penalize():
+        (slope,) = torch.autograd.grad(x.abs().square().sum(), x, create_graph=True)
+        torch.autograd.grad(slope.square().sum(), x)
+
+    with pytest.raises(UnsupportedOperationError):
+        compiled(penalize)
 
 
 @pytest.mark.parametrize("size", [1, 40])

@@ -14,6 +14,7 @@ from rlkit.backends.native.expr import Expr, axes, lift, maximum, minimum, where
 from rlkit.backends.native.graph import Graph
 from rlkit.backends.native.lowering import elementary
 from rlkit.backends.native.lowering.elementary import erf, exp, expm1, libm, log, log1p, tanh
+from rlkit.core.errors import UnsupportedOperationError
 
 Formula = Callable[..., Expr]
 
@@ -253,7 +254,7 @@ _FLOATING: dict[str, Formula] = {
 
 def _convert(graph: Graph, x: Tensor, dtype: torch.dtype | None = None, **options: Any) -> Tensor:
     if torch.device(options.get("device") or "cpu").type != "cpu":
-        raise NotImplementedError(f"a copy to {options['device']}")
+        raise UnsupportedOperationError(f"The numba backend cannot copy a tensor to {options['device']}.")
     return graph.compute(x.shape, graph.read(x, axes(x.shape)).to(dtype or x.dtype))
 
 

@@ -53,6 +53,8 @@ def _total(
 
 
 def _truth(kind: str, graph: Graph, x: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    if dim == []:  # Unlike a sum, `any` and `all` then reduce no axis.
+        x, dim, keepdim = x.unsqueeze(0), 0, False
     return _fold(kind, graph, x.bool(), dim, keepdim).to(x.dtype if x.dtype == torch.uint8 else torch.bool)
 
 
@@ -84,9 +86,8 @@ def _var_mean(
 ) -> tuple[Tensor, Tensor]:
     mean = _mean(graph, x, dim, keepdim=True)
     squares = _fold("sum", graph, (x - mean).square(), dim, keepdim)
-    return squares / max(0, _count(x, dim) - (1 if correction is None else correction)), mean.view(
-        squares.shape
-    )
+    freedom = max(0, _count(x, dim) - (1 if correction is None else correction))
+    return squares / freedom, mean.view(squares.shape)
 
 
 def _std_mean(*args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
