@@ -2,12 +2,13 @@
 
 import hashlib
 import os
-import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
+
+from rlkit.core.files import atomic_write
 
 _CHECKSUM_BYTES = 32
 
@@ -27,8 +28,6 @@ def cached(key: str, build: Callable[[], bytes]) -> bytes:
     code = build()
     with suppress(OSError):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder) as staging:
-            draft = Path(staging, path.name)
-            draft.write_bytes(_checksum(path.name, code) + code)
-            draft.replace(path)
+        with atomic_write(path) as file:
+            file.write(_checksum(path.name, code) + code)
     return code

@@ -8,14 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rlkit.backends.native.assembler import TYPES
 from rlkit.backends.native.expr import Buffer, Expr, Index, Place, axes, lift, load
 from rlkit.backends.native.loop import Loop, Reduction, Store
 from rlkit.core.errors import CompileError, UnsupportedOperationError
-
-DTYPES = (
-    *(torch.float32, torch.float64, torch.bool, torch.uint8),
-    *(torch.int8, torch.int16, torch.int32, torch.int64),
-)
 
 
 @dataclass(eq=False)
@@ -45,7 +41,7 @@ class Graph:
         """The contents of the storage of `x`. The flags describe it if it is new."""
         storage = x.untyped_storage()
         if storage._cdata not in self.contents:
-            if x.dtype not in DTYPES or not x.is_cpu:
+            if x.dtype not in TYPES or not x.is_cpu:
                 raise UnsupportedOperationError(
                     f"The numba backend cannot use a {x.dtype} tensor on {x.device}."
                 )
