@@ -112,11 +112,10 @@ def _examples(agent: Agent, mask: bool) -> dict[str, Tensor]:
         leaf = field.leaf
         example = np.full((_EXAMPLE_ROWS, *leaf.shape), field.start, leaf.dtype)
         examples["observation" if name == PLAIN else f"observation.{name}"] = torch.from_numpy(example)
+    own_mask = spaces.layout.leaves.get(MASK_KEY)
     if mask:
         examples[MASK_KEY] = torch.ones(_EXAMPLE_ROWS, spaces.layout.n_actions, dtype=torch.bool)
-    elif spaces.has_mask_key and getattr(spaces.layout.leaves.get(MASK_KEY), "shape", ()) != (
-        spaces.actions.count,
-    ):
+    elif spaces.has_mask_key and (own_mask is None or own_mask.shape != (spaces.actions.count,)):
         raise ExportError(
             f"the observation's {MASK_KEY!r} is not one flag for each action. Export with a mask"
         )

@@ -28,7 +28,7 @@ _POLICY_CLASSES = {
     f"<class 'stable_baselines3.dqn.policies.{name}'>": name.replace("DQN", "Mlp")
     for name in ("DQNPolicy", "CnnPolicy", "MultiInputPolicy")
 }
-PLAIN_BUFFERS = (
+_PLAIN_BUFFERS = (
     "stable_baselines3.common.buffers.ReplayBuffer",
     "stable_baselines3.common.buffers.DictReplayBuffer",
 )
@@ -123,7 +123,7 @@ class Settings(Spec):
     @field_validator("replay_buffer_class", mode="before")
     @classmethod
     def _plain_buffer(cls, given: Any) -> None:
-        if given is not None and str(given) not in [f"<class '{name}'>" for name in PLAIN_BUFFERS]:
+        if given is not None and str(given) not in [f"<class '{name}'>" for name in _PLAIN_BUFFERS]:
             raise ValueError(
                 f"{given!r} is not supported. Use n_steps= for n-step returns, and buffer= for another kind "
                 "of replay, such as 'rainbow.prioritized'. There is no hindsight replay"

@@ -74,9 +74,8 @@ def _bound(text: str, shape: tuple[int, ...], dtype: np.dtype[Any], side: str) -
     if values.size == math.prod(shape):
         values = values.reshape(shape)
     else:
-        values = np.full(
-            shape, values[0] if len(set(values)) == 1 else {"low": -np.inf, "high": np.inf}[side]
-        )
+        widest = -np.inf if side == "low" else np.inf
+        values = np.full(shape, values[0] if len(set(values)) == 1 else widest)
     if dtype.kind in "iu":  # Short of the very end, which a float may round past.
         limits = np.iinfo(dtype)
         values = values.clip(limits.min, min(limits.max, 2**62))

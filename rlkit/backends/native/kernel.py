@@ -56,9 +56,8 @@ class Kernel:
         self._transposed: dict[tuple[Value, ...], list[Value]] = {}
         # A product keeps one panel of its vector operand in cache while the rows go by.
         inner = (vector_axis, row_axis) if loop.reduction else (row_axis, vector_axis)
-        order = [a for a in range(loop.rank) if a not in inner] + [
-            a for a in inner if a is not None and a < loop.rank
-        ]
+        order = [a for a in range(loop.rank) if a not in inner]
+        order += [a for a in inner if a is not None and a < loop.rank]
         self._sweep(order, {}, [], self._outputs)
 
     def _sweep(self, order: Sequence[int], tile: Tile, carried: list[Value], body: Body) -> list[Value]:
@@ -168,9 +167,8 @@ class Kernel:
             self.code.require(self._value(node.args[1], point))
             value = self._value(node.args[0], point)
         else:
-            value = self.code.operate(
-                node.op, node.dtype, [self._value(x, point) for x in node.args], node.data
-            )
+            operands = [self._value(x, point) for x in node.args]
+            value = self.code.operate(node.op, node.dtype, operands, node.data)
         point.values[node] = value
         return value
 
@@ -217,9 +215,8 @@ class Kernel:
         pointer, step = self._pointers(place, point)
         if step in (0, 1):
             return read(pointer(0), lanes if step else 1)
-        square = point.row_axis is not None and point.tile[point.row_axis].length == lanes == power_of_two(
-            lanes
-        )
+        rows = 1 if point.row_axis is None else point.tile[point.row_axis].length
+        square = point.row_axis is not None and rows == lanes == power_of_two(lanes)
         if square and place.at.stride(point.row_axis) == 1 and not place.at.lookups:
             column, _ = self._pointers(place, point._replace(row=0))
             columns = tuple(read(column(lane), lanes) for lane in range(lanes))

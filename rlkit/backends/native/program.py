@@ -112,6 +112,7 @@ class Program:
         self.source = _source(kernels)
         self._offsets, size = _scratch_offsets(loops)
         self._scratch = torch.empty(size, dtype=torch.uint8, device="cpu")
+        # The table holds only their addresses.
         self._storages = [entry.buffer.storage for entry in entries if isinstance(entry, Address)]
         packed = struct.pack(f"{len(_RAISE)}Q", *_RAISE) + b"".join(map(self._pack, entries))
         self.table = (ctypes.c_uint64 * (len(packed) // 8)).from_buffer_copy(packed)

@@ -53,9 +53,8 @@ def _cost(loop: Loop, tiling: Tiling) -> float:
     share = 1.0 if axis is None else math.ceil(loop.sizes[axis] / lanes) / loop.sizes[axis]
     body = _cycles(loop.body_nodes, [], axis, lanes, None) + (lanes == 1) if loop.reduction else 0
     if axis is not None and axis >= loop.rank:
-        return points * share * body + outputs * (
-            2 + _cycles(loop.store_nodes, stored, row_axis, rows, None) / rows
-        )
+        folding = 2 + _cycles(loop.store_nodes, stored, row_axis, rows, None) / rows
+        return points * share * body + outputs * folding
     return share * (points * body + outputs * _cycles(loop.store_nodes, stored, axis, lanes, row_axis))
 
 

@@ -96,11 +96,8 @@ def state_round_trips(subject: Subject) -> None:
     _learn(agent, steps - _LEARNING_STEPS // 2 - 2)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         agent.save(path := Path(folder, "agent.rlkit"))
-        gap = (
-            (_learn(Agent.load(path, subject.mdp, device="cpu", backend="eager"), steps) - expected)
-            .abs()
-            .max()
-        )
+        resumed = Agent.load(path, subject.mdp, device="cpu", backend="eager")
+        gap = (_learn(resumed, steps) - expected).abs().max()
     advice = "Take tensors from context.zeros(), or give the part a state_dict()"
     require(gap == 0, "the resumed run's weights differ by up to {}. " + advice, gap)
 

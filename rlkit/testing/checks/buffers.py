@@ -163,10 +163,8 @@ def weights_oppose_priorities(subject: Subject, history: History) -> None:
     batch = bench.sample(_LARGE_BATCH)
     bench.buffer.take_errors(batch, torch.where(batch.action == 1, 30.0, 1.0))
     rows = bench.model.read(bench.sample(_LARGE_BATCH))
-    counts, weights = (
-        Counter(row.state for row in rows).most_common(),
-        {row.state: row.weight for row in rows},
-    )
+    counts = Counter(row.state for row in rows).most_common()
+    weights = {row.state: row.weight for row in rows}
     if counts and counts[0][1] > 3 * counts[-1][1] + 30:
         (often, many), (seldom, few) = counts[0], counts[-1]
         message = (

@@ -15,10 +15,8 @@ _START = (1.0, 0.0, -2.0)
 
 
 def _descend(subject: Subject, rate: float, steps: int, gradient: Callable[[int, Tensor], Tensor]) -> Tensor:
-    context, weights = (
-        subject.context(strategies.layout_of(gymnasium.spaces.Discrete(1), 1)),
-        torch.tensor(_START),
-    )
+    context = subject.context(strategies.layout_of(gymnasium.spaces.Discrete(1), 1))
+    weights = torch.tensor(_START)
     optimizer = context.build("optimizer", subject.part, weights)
     with context.seeded():
         for step in range(steps):

@@ -65,9 +65,8 @@ def log(x: Expr) -> Expr:
     n = (bits - 0x3F3504F3) >> 23
     m = (bits - (n << 23)).view(torch.float32)
     s = (m - 1) / (m + 1)
-    result = n.to(x.dtype).apply(
-        "fmuladd", math.log(2), s * _polynomial(s * s, [2 / k for k in (1, 3, 5, 7, 9)])
-    )
+    log_m = s * _polynomial(s * s, [2 / k for k in (1, 3, 5, 7, 9)])
+    result = n.to(x.dtype).apply("fmuladd", math.log(2), log_m)
     special = where(x.eq(0), -math.inf, where(x < 0, math.nan, x))
     return where((x > 0) & (x < math.inf), result, special)
 
