@@ -68,6 +68,8 @@ class OwnEncoder(nn.Module):
             for name, leaf in self._leaves.items()
         }
         features = self.module(observation_of(ready))
+        if not isinstance(features, Tensor):
+            raise SpecError(f"the encoder must return one tensor [B, F], not a {type(features).__name__}")
         return features.reshape(features.shape[0], -1)
 
 

@@ -102,6 +102,7 @@ class Backup(NamedTuple):
     @classmethod
     def of_action(cls, action: Tensor, bonus: Tensor | None = None) -> Self:
         """Back up one action `[B]`."""
+        _require_shape("action", action, "[B]", action.shape[:1] or (1,))
         return cls(action[:, None], torch.ones(len(action), 1, device=action.device), None, bonus)
 
     @classmethod
@@ -115,9 +116,34 @@ class Backup(NamedTuple):
     @classmethod
     def of_value(cls, step: RuleInputs, value: Tensor, bonus: Tensor | None = None) -> Self:
         """Back up a state value `[B]`: the greedy action's distribution, shifted to have that mean."""
+        _require_shape("value", value, "[B]", step.action.shape)
         greedy = step.target_next.argmax(-1)
         offset = value - pick(step.target_next, greedy)
         return cls.of_action(greedy, bonus)._replace(offset=offset[:, None])
+
+
+def checked(backup: Backup, rows: int) -> Backup:
+    """A rule's answer. One with a stray axis would broadcast, and give every row the others' targets."""
+    if not isinstance(backup, Backup):
+        raise SpecError(
+            f"a rule must return a Backup, such as Backup.of_action(...), not a {type(backup).__name__}"
+        )
+    shape = (rows, *(backup.actions.shape[-1:] or (1,)))
+    _require_shape("actions", backup.actions, "[B, K]", shape)
+    _require_shape("weights", backup.weights, "[B, K]", shape)
+    if isinstance(backup.offset, Tensor) and backup.offset.ndim:
+        _require_shape("offset", backup.offset, "[B, K]", shape, (rows, 1))
+    if isinstance(backup.bonus, Tensor) and backup.bonus.ndim:
+        _require_shape("bonus", backup.bonus, "[B]", (rows,))
+    return backup
+
+
+def _require_shape(name: str, tensor: Tensor, letters: str, *shapes: tuple[int, ...]) -> None:
+    if tensor.shape not in shapes:
+        raise SpecError(
+            f"a Backup needs `{name}` of shape {letters} = {list(shapes[0])}, not {list(tensor.shape)}. "
+            "Reduce over the last axis only, and without keepdim"
+        )
 
 
 def mixture(backup: Backup, next_atoms: Atoms, reward: Tensor, discount: Tensor) -> Atoms:

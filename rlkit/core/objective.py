@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from rlkit.core.backup import Backup, Evaluator, RuleInputs, mixture, pick
+from rlkit.core.backup import Backup, Evaluator, RuleInputs, checked, mixture, pick
 from rlkit.core.data import Atoms, Batch
 from rlkit.core.protocols import Policy, QNetwork, TargetRule, ValueModel
 
@@ -36,7 +36,7 @@ class Objective:
         from_target = from_online if target is online else evaluator(target)
         with torch.no_grad():
             step = RuleInputs(batch, from_online, from_target, behaviour)
-            return self.rule.backup(step), step.next_atoms
+            return checked(self.rule.backup(step), len(batch.action)), step.next_atoms
 
     def loss(self, raw: Tensor, batch: Batch, target: Atoms) -> tuple[Tensor, Tensor]:
         """The importance-weighted mean loss of outputs `[B, A, N]`, and each row's unweighted error `[B]`."""
