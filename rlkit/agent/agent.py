@@ -2,6 +2,8 @@
 
 import logging
 import os
+import tempfile
+import threading
 from collections.abc import Iterable
 from contextlib import ExitStack
 from functools import partial
@@ -11,7 +13,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from rlkit.agent.arguments import require_count, resolve_seed
+from rlkit.agent.arguments import require_count, require_path, resolve_seed
 from rlkit.agent.callbacks import CallbackLike, Dispatcher, as_callbacks
 from rlkit.agent.checkpoint import Contents, blaming, read_checkpoint, versions_for, write_checkpoint
 from rlkit.agent.interrupts import deferring_interrupt
@@ -102,13 +104,14 @@ class Agent:
         may_move = device == "auto" and backend != "numba" and torch.cuda.is_available()
         if may_move and (backend == "cuda-graph" or gains_from_gpu(model.network, spaces.layout)):
             model = model_on(parse_device("cuda"))
-        self.spec, self.spaces, self.seed, self.device = spec, spaces, seed, model.context.device
+        self.spaces, self.seed, self.device = spaces, seed, model.context.device
         self.model, self._clock, self._backend = model, clock, backend
         self.predictor = Predictor(model, compiles=choose_backend(backend, self.device) != "eager")
         self.env_id: str | None = None
         """The id that makes the agent's env, if one does."""
         self.n_envs = 1
         self._loop: Loop | None = None
+        self._learning_thread: int | None = None
         self._unopened: tuple[Path, dict[str, Any]] | None = None
 
     def attach(self, envs: Envs) -> Loop:
@@ -144,6 +147,11 @@ class Agent:
         return self.attach(open_envs(env, n_envs=n_envs, seed=self.seed, spaces=self.spaces))
 
     @property
+    def spec(self) -> AgentSpec:
+        """It cannot be assigned: the agent's parts are built from it."""
+        return self.model.spec
+
+    @property
     def num_timesteps(self) -> int:
         """Environment steps so far, over all envs."""
         return self._clock.steps
@@ -159,8 +167,8 @@ class Agent:
 
     @property
     def network(self) -> nn.Module:
-        """The online network. Its `state_dict()` is always current."""
-        return self.model.network
+        """The online network. Its `state_dict()` is always current, and its values may be changed."""
+        return self.model.anchor.lend()
 
     @property
     def epsilon(self) -> float:
@@ -193,6 +201,10 @@ class Agent:
             raise SpecError("learn needs total_timesteps or episodes")
         steps = None if total_timesteps is None else require_count("total_timesteps", total_timesteps)
         episodes = None if episodes is None else require_count("episodes", episodes)
+        if self._learning_thread is not None:
+            raise SpecError("this agent is already learning: call learn again after that call has returned")
+        self.model.anchor.hold()
+        self.model.anchor.require_same_training()
         callbacks, loop = as_callbacks(callback), self.loop
         if progress_bar:
             from rlkit.agent.progress import ProgressBar
@@ -202,9 +214,12 @@ class Agent:
         if steps and not self.num_timesteps:
             self._point_out_futility(steps)
         with deferring_interrupt(self.stop), ExitStack() as ending:
+            self._learning_thread = threading.get_ident()
+            ending.callback(setattr, self, "_learning_thread", None)
             for watcher in callbacks:
                 watcher.on_start(self)
                 ending.push(partial(_end, watcher, self))
+            self.model.anchor.hold()
             loop.training.prepare()
             loop.run(Dispatcher(self, callbacks))
         return self
@@ -245,17 +260,22 @@ class Agent:
         """`[A]` for one observation and `[B, A]` for a batch, illegal actions included."""
         leaves, _, batched = self.spaces.encode(observation)
         q = self.predictor(leaves, None, True)[0]
-        return (q if batched else q[0]).copy()
+        return q if batched else q[0]
 
     def save(self, path: Path, *, weights_only: bool = False) -> None:
         """Write one file, atomically. It resumes exactly; with `weights_only` it is small, for sharing."""
-        write_checkpoint(path, self.contents(weights_only))
+        write_checkpoint(require_path("path", path), self.contents(weights_only))
 
     def contents(self, weights_only: bool) -> Contents:
         """What `save` writes. Its tensors are the agent's own, not copies."""
+        if self._learning_thread not in (None, threading.get_ident()):
+            raise CheckpointError(
+                "another thread is training this agent. Save from a callback, or after stop"
+            )
+        self.model.anchor.hold()
         training = self._unopened and self._unopened[1]
         if self._loop and not weights_only:
-            training = collect(self._loop.training.context.ledger.state)
+            training = self._loop.training.collect_state()
         return Contents(
             versions=versions_for(self.spec),
             spec=self.spec.model_dump(mode="json"),
@@ -284,6 +304,7 @@ class Agent:
 
         Without `env`, the env is made from its saved id, and the replay read, only if the agent learns on.
         """
+        path = require_path("path", path)
         saved, agent = read_checkpoint(path), cls.__new__(cls)
         with blaming(path):
             if saved.own_encoder and encoder is None:
@@ -307,9 +328,23 @@ class Agent:
         twin = self.for_spaces(
             self.spaces, self.spec, self.seed, clock, self.device, self._backend, self.model.context.encoder
         )
-        twin.network.load_state_dict(self.network.state_dict())
+        twin.model.network.load_state_dict(self.model.network.state_dict())
         twin.env_id, twin.n_envs = self.env_id, self.n_envs
         return twin
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy or a pickle is a `save` and a `load`. Compiled steps would stay bound to this agent."""
+        with tempfile.TemporaryDirectory() as folder:
+            self.save(path := os.path.join(folder, "agent.rlkit"))
+            with open(path, "rb") as file:
+                return self._from_bytes, (file.read(), self.device, self._backend, self.model.context.encoder)
+
+    @classmethod
+    def _from_bytes(cls, saved: bytes, device: torch.device, backend: str, encoder: nn.Module | None) -> Self:
+        with tempfile.NamedTemporaryFile() as file:
+            file.write(saved)
+            file.flush()
+            return cls.load(file.name, device=device, backend=backend, encoder=encoder)
 
     def close(self) -> None:
         """Close the envs that the agent made."""

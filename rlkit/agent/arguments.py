@@ -1,5 +1,6 @@
 """Checks of the plain arguments that users pass."""
 
+import os
 import secrets
 from numbers import Integral, Real
 from typing import Any
@@ -13,6 +14,13 @@ def require_count(name: str, value: Any, least: int = 0) -> int:
     if isinstance(value, bool) or not whole or value < least:
         raise SpecError(f"{name} must be a whole number of at least {least}, not {value!r}")
     return int(value)
+
+
+def require_path(name: str, value: Any) -> str:
+    """`value` as text, with a leading `~` as the home folder."""
+    if not isinstance(value, str | os.PathLike):
+        raise SpecError(f"{name} must be the path of a file, not {value!r}")
+    return os.path.expanduser(value)
 
 
 def resolve_seed(seed: Any) -> int:

@@ -96,5 +96,6 @@ class Dispatcher:
         self.next_step = min(self._due)
 
     def _obey(self, answer: Any) -> None:
+        self._agent.model.anchor.hold()
         if answer is not None and not answer:
             self._agent.stop()

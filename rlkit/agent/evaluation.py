@@ -4,16 +4,15 @@ import logging
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from rlkit.agent.agent import Agent
 from rlkit.agent.arguments import require_count, resolve_seed
+from rlkit.core.errors import SpecError
 from rlkit.core.random import derive_seed
 from rlkit.envs import Envs, Episode, open_envs
-
-if TYPE_CHECKING:
-    from rlkit.agent.agent import Agent
 
 DEFAULT_MAX_STEPS = 10_000
 
@@ -39,7 +38,7 @@ class Evaluation:
 
 
 def evaluate(
-    agent: "Agent",
+    agent: Agent,
     env: Any = None,
     episodes: int = 10,
     *,
@@ -56,6 +55,8 @@ def evaluate(
     episodes are not over-counted. An episode is cut at `max_steps`: by default the env's time limit, or
     10,000 if it has none. `on_step` sees the envs before each step.
     """
+    if not isinstance(agent, Agent):
+        raise SpecError(f"evaluate takes an rlkit.Agent first (of a DQN, its `agent`), not {agent!r}")
     episodes, seed = require_count("episodes", episodes, least=1), resolve_seed(seed)
     if max_steps is not None:
         max_steps = require_count("max_steps", max_steps, least=1)

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from rlkit.agent.anchor import Anchor
 from rlkit.agent.spec import AgentSpec
 from rlkit.core.backup import hide_illegal
 from rlkit.core.context import Context
@@ -23,9 +24,12 @@ class Model:
         self.policy = context.build("policy", spec.policy)
         self.level = context.scheduled(spec.exploration)
         self._check_outputs()
+        self.anchor = Anchor(self.network)
 
     def _build_network(self, context: Context) -> nn.Module:
-        network: nn.Module = context.build("network", self.spec.network, self.spec.value).eval()
+        # Every copy starts from the same draws, so that random tensors outside its state are equal too.
+        network: nn.Module = context.build("network", self.spec.network, self.spec.value, seeded_as="network")
+        network.eval()
         flat_weights(network)  # Now, before any compiled step holds the parameters' addresses.
         return network
 
@@ -62,4 +66,6 @@ class Model:
 
     def explore(self, q: Tensor, mask: Tensor, stream: Stream) -> Tensor:
         """Actions `[B]` drawn from the policy at its current level."""
-        return stream.choice(self.policy.probabilities(hide_illegal(q, mask), mask, self.level))
+        probs = self.policy.probabilities(hide_illegal(q, mask), mask, self.level)
+        # A user's policy may have overlooked the mask, and the env must not pay for that.
+        return stream.choice(torch.where(mask, probs, 0.0) if self.context.layout.masked else probs)

@@ -8,10 +8,23 @@ from statistics import fmean
 from typing import Any
 
 from rlkit.agent.agent import Agent
-from rlkit.agent.arguments import require_count
+from rlkit.agent.arguments import require_count, require_path
 from rlkit.agent.callbacks import Callback, EpisodeRecord
+from rlkit.agent.checkpoint import read_checkpoint
 from rlkit.agent.evaluation import Evaluation, evaluate
+from rlkit.agent.spec import AgentSpec
 from rlkit.core.errors import SpecError
+
+
+def _file_to_write(path: Any) -> str:
+    """Checked now, because the first save may come only after hours."""
+    name = require_path("path", path)
+    if os.path.isdir(name) or not os.path.basename(name):
+        raise SpecError(f"path must name a file, such as {os.path.join(name, 'agent.rlkit')!r}, not a folder")
+    folder = next(parent for parent in Path(name).absolute().parents if os.path.exists(parent))
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise SpecError(f"path is {name!r}, but {folder} is not a folder that can be written. Choose another")
+    return name
 
 
 class Checkpoint(Callback):
@@ -21,7 +34,7 @@ class Checkpoint(Callback):
     """
 
     def __init__(self, path: str | os.PathLike[str], every: int = 50_000) -> None:
-        self._path, self.every = os.fspath(path), every
+        self._path, self.every = _file_to_write(path), every
 
     def on_step(self, agent: Agent) -> None:
         agent.save(self._path.replace("{step}", str(agent.num_timesteps)))
@@ -51,19 +64,19 @@ class EvalCallback(Callback):
         stop_at: float | None = None,
     ) -> None:
         self.every, self._episodes = every, require_count("episodes", episodes, least=1)
-        self._env, self._seed, self._path, self._stop_at = env, seed, path, stop_at
+        self._given_env, self._seed, self._stop_at = env, seed, stop_at
+        self._path = None if path is None else _file_to_write(path)
         self.history: list[tuple[int, Evaluation]] = []
         """Each evaluation, with the step at which it was made."""
         self.best: Agent | None = None
         self.best_mean = -math.inf
 
     def on_start(self, agent: Agent) -> None:
-        if self._env is None:
-            self._env = agent.default_env()
-        elif agent.trains_on(self._env):
+        self._env = agent.default_env() if self._given_env is None else self._given_env
+        if agent.trains_on(self._env):
             raise SpecError("EvalCallback was given the very env that the agent trains on. Give it another")
         # A resumed run must not replace a better agent from before the break.
-        if self.best is None and agent.num_timesteps and self._path and Path(self._path).exists():
+        if self.best is None and agent.num_timesteps and self._path and _is_from(agent, self._path):
             self.best = Agent.load(self._path, device=agent.device, encoder=agent.model.context.encoder)
             self.best_mean = self._evaluate(self.best).mean
 
@@ -78,6 +91,18 @@ class EvalCallback(Callback):
             if self._path is not None:
                 agent.save(self._path, weights_only=True)
         return self._stop_at is None or result.mean < self._stop_at
+
+
+def _is_from(agent: Agent, path: str) -> bool:
+    """Whether this agent's run left the file, and not an earlier experiment."""
+    if not os.path.exists(path):
+        return False
+    saved, own = read_checkpoint(path), agent.contents(weights_only=True)
+    try:
+        spec = AgentSpec.model_validate(saved.spec).model_dump(mode="json")  # With any newer defaults.
+    except ValueError:
+        return False
+    return (saved.seed, spec, saved.spaces) == (own.seed, own.spec, own.spaces)
 
 
 class StopAtReturn(Callback):

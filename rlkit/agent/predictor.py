@@ -1,5 +1,6 @@
 """Predicting outside training, without disturbing it."""
 
+import threading
 from collections.abc import Callable
 from functools import partial
 
@@ -27,19 +28,21 @@ class Predictor:
         self._compiles = compiles and self._context.device == CPU
         self.stream = Stream(derive_seed(self._context.seed, "predict"), self._context.device)
         self._singles: dict[bool, Callable[..., Prediction]] = {}
+        self._one_at_a_time = threading.Lock()
 
     def __call__(
         self, leaves: dict[str, np.ndarray], mask: np.ndarray | None, deterministic: bool
     ) -> Prediction:
-        """The arrays returned may be overwritten by the next call."""
-        if not deterministic:
-            for refresh in self._context.ledger.refreshers:
-                refresh()
-        if len(next(iter(leaves.values()))) != 1:
-            return self._eager(leaves, mask, deterministic=deterministic)
-        if deterministic not in self._singles:
-            self._singles[deterministic] = self._compile(deterministic)
-        return self._singles[deterministic](leaves, mask)
+        with self._one_at_a_time:
+            self._model.anchor.hold()
+            if not deterministic:
+                for refresh in self._context.ledger.refreshers:
+                    refresh()
+            if len(next(iter(leaves.values()))) != 1:
+                return self._eager(leaves, mask, deterministic=deterministic)
+            if deterministic not in self._singles:
+                self._singles[deterministic] = self._compile(deterministic)
+            return self._singles[deterministic](leaves, mask)
 
     def _decide(self, obs: Observation, mask: Tensor | None, deterministic: bool) -> tuple[Tensor, Tensor]:
         with self._context.ledger.drawing_from(self.stream, deterministic):
@@ -75,13 +78,13 @@ class Predictor:
         except CompileError:
             return eager
         inputs = [(name, leaf.numpy()) for name, leaf in leaves_of(obs).items()]
-        legal_array, prediction = legal.numpy(), (outputs[0].numpy(), outputs[1].numpy())
+        legal_array, q, action = legal.numpy(), outputs[0].numpy(), outputs[1].numpy()
 
         def single(leaves: dict[str, np.ndarray], mask: np.ndarray | None) -> Prediction:
             for name, array in inputs:
                 array[...] = leaves[name]
             legal_array[...] = True if mask is None else mask
             step.run()
-            return prediction
+            return q.copy(), action.copy()
 
         return single

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -9,14 +10,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from rlkit.agent.averaging import WeightAverage
 from rlkit.agent.model import Model
 from rlkit.agent.placement import CPU, HostReplay, Mirror, choose_backend
 from rlkit.backends import BackendName, Step, get_backend
 from rlkit.core.context import Context, Ledger
 from rlkit.core.data import Transition, leaves_of, map_tensors, observation_of
 from rlkit.core.errors import CompileError, TooLargeError
-from rlkit.core.protocols import Learner, ReplayBuffer
+from rlkit.core.protocols import Learner, ReplayBuffer, Stateful
 from rlkit.core.random import Stream
+from rlkit.core.state import collect
+from rlkit.core.weights import flat_weights
 from rlkit.envs import Envs
 from rlkit.specs.slots import LearnerParts
 
@@ -47,8 +51,12 @@ class Training:
             model.network, model.objective(context), self._build_buffer(replay_on_host), model.copy_network
         )
         self.learner: Learner = context.build("learner", model.spec.learner, parts)
+        self.average = None
+        if span := model.spec.average_steps:
+            self.average = WeightAverage(context.child("average"), flat_weights(model.network), span)
         self.act = context.compile("act", self._act)
         self.observe = context.compile("observe", self._observe)
+        self._unsaved_at_first = self._unsaved_state()
 
     def _mirror_mask(self, mask: Any) -> Tensor:
         return (
@@ -102,9 +110,30 @@ class Training:
         if (observe := getattr(network, "observe", None)) is not None:
             observe(step.obs, step.live)
         self.learner.observe(step)
+        if self.average is not None:
+            self.average.update(step.live)
+
+    def _parts(self) -> dict[str, Any]:
+        return {**self.model.context.ledger.parts, **self.context.ledger.parts}
+
+    def _unsaved_state(self) -> dict[str, Any]:
+        """The plain attributes of the parts that have no way to save them."""
+        parts = {path: part for path, part in self._parts().items() if not _saves_attributes(part)}
+        return _python_state(parts, with_tensors=False)
+
+    def collect_state(self) -> dict[str, Any]:
+        """What a checkpoint holds of training. Says once if a part keeps state that it leaves out."""
+        now, before = self._unsaved_state(), self._unsaved_at_first
+        if changed := [name for name, value in before.items() if now.get(name) != value]:
+            self._unsaved_at_first = {}
+            logging.getLogger("rlkit").warning(
+                "The checkpoint leaves out %s, which changes but is in no state_dict, so a load resets it.",
+                changed[0],
+            )
+        return collect(self.context.ledger.state)
 
     def _compile(self, path: str, step: Callable[[], None], stream: Stream) -> Step:
-        parts = {**self.model.context.ledger.parts, **self.context.ledger.parts}
+        parts = self._parts()
         before = _python_state(parts)
         self.steps[path] = self._backend.compile(torch.no_grad()(step), stream)
         after = _python_state(parts)
@@ -120,7 +149,13 @@ class Training:
             step.prepare()
 
 
-def _python_state(parts: dict[str, Any]) -> dict[str, Any]:
+def _saves_attributes(part: Any) -> bool:
+    if isinstance(part, nn.Module):
+        return any(type(inner).get_extra_state is not nn.Module.get_extra_state for inner in part.modules())
+    return isinstance(part, Stateful)
+
+
+def _python_state(parts: dict[str, Any], with_tensors: bool = True) -> dict[str, Any]:
     """What a compiled step would never change again: plain attributes, and which tensor a name holds."""
     state: dict[str, Any] = {}
     for path, part in parts.items():
@@ -133,10 +168,12 @@ def _python_state(parts: dict[str, Any]) -> dict[str, Any]:
                 key = ".".join(filter(None, (path, inner, name)))
                 if isinstance(value, int | float | str):
                     state[key] = repr(value)
-                elif isinstance(value, Tensor):
+                elif isinstance(value, Tensor) and with_tensors:
                     state[key] = id(value)
-                elif isinstance(value, list | dict | set):
+                elif isinstance(value, list | dict | set | deque):
                     state[key] = len(value)
+                elif isinstance(value, torch.optim.Optimizer):
+                    state[key] = len(value.state)
     return state
 
 

@@ -1,5 +1,6 @@
 """What a spec is handed when it builds its part."""
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -19,6 +20,7 @@ from rlkit.core.random import Stream, derive_seed
 from rlkit.core.state import KeptTensor
 
 T = TypeVar("T")
+_GLOBAL_GENERATOR = threading.RLock()
 
 
 @dataclass
@@ -84,16 +86,19 @@ class Context:
                 raise ValueError(f"two parts are named {path!r}; give each its own name or child context")
         return part
 
-    def build(self, name: str, spec: Any, *arguments: Any) -> Any:
-        """Build the part of a spec under `name`, and keep its state."""
-        with self.child(name).seeded():
+    def build(self, name: str, spec: Any, *arguments: Any, seeded_as: str | None = None) -> Any:
+        """Build the part of a spec under `name`, and keep its state.
+
+        Torch's initialisers draw from the seed of the path `seeded_as`, by default the part's own.
+        """
+        with replace(self, path=seeded_as or self.child(name).path).seeded():
             part = self.ledger.parts[self.child(name).path] = spec.build(self.child(name), *arguments)
         return self.keep(name, part.to(self.device) if isinstance(part, nn.Module) else part)
 
     @contextmanager
     def seeded(self) -> Iterator[None]:
         """Let torch's initialisers draw from this path's seed, and put the global generator back after."""
-        with torch.random.fork_rng(devices=[]):
+        with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(derive_seed(self.seed, self.path))
             yield
 

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path)
+        self.path = Path(os.path.expanduser(path))
         self.plan = self.path / "run.json"
         self.spec = self.path / "spec.yaml"
         self.checkpoint = self.path / "agent.rlkit"

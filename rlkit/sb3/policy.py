@@ -68,6 +68,10 @@ class Policy(nn.Module):
             raise SpecError(f"policy.{name} cannot be replaced. Use policy_kwargs, or load_state_dict")
         super().__setattr__(name, value)
 
+    def __getstate__(self) -> NoReturn:
+        # A copy's `predict` would not follow the copy's weights.
+        raise SpecError("a policy cannot be copied or pickled. Copy its q_net, or use DQN.save and DQN.load")
+
     @property
     def optimizer(self) -> NoReturn:
         raise SpecError(
