@@ -53,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Last on the path, so that a file in this folder can hold an env but cannot shadow a library.
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
-    atexit.register(gc.freeze)  # The interpreter's last collection would walk all of torch and Numba.
+    atexit.register(gc.freeze)  # The interpreter's last collection would walk all of torch.
     words = sys.argv[1:] if argv is None else list(argv)
     try:
         app(words, prog_name="rlkit", obj=words)

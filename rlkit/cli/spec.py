@@ -22,11 +22,10 @@ def spec(
     if name is not None and (preset is not None or file is not None):
         raise typer.BadParameter(f"give {name!r}, --preset or --spec, but only one of them")
     from rlkit.agent.spec import resolve_spec
-    from rlkit.specs.plugins import all_plugins
+    from rlkit.specs.registry import presets
 
     if list_presets:
-        names = [offered for plugin in all_plugins() for offered in plugin.presets]
-        print(json.dumps(names) if as_json else "\n".join(names))
+        print(json.dumps(presets()) if as_json else "\n".join(presets()))
         return
     if name is None:
         resolved = options.build_spec(preset, file, settings)

@@ -149,9 +149,7 @@ class Envs:
         journal.interval, self._recording, self.finished = None, False, []
         try:
             obstacle = self._replay(saved, state["place"])
-        except (
-            Exception
-        ) as error:  # an env that has gone another way may refuse the old actions in any manner
+        except Exception as error:  # An env that went another way may refuse the actions in any manner.
             obstacle = f"replaying its actions raised {error!r:.200}"
         finally:
             journal.interval, self._recording, self.finished = settings

@@ -70,11 +70,7 @@ def open_envs(
             spaces or own,
             Journal(int(seed), driver.n_envs, interval),
             name=name,
-            env_id=env
-            if isinstance(env, str)
-            else ids.id_of(env)
-            if isinstance(env, gymnasium.Env)
-            else None,
+            env_id=_id_of(env),
             owned=owned,
             recording=not for_evaluation,
         )
@@ -128,6 +124,12 @@ def _from_object(env: Any) -> Driver:
         f"Expected an id such as 'CartPole-v1', a gymnasium.Env, a vector env or a function that makes one, "
         f"but got {brief(env)}."
     )
+
+
+def _id_of(env: Any) -> str | None:
+    if isinstance(env, gymnasium.Env):
+        return ids.id_of(env)
+    return env if isinstance(env, str) else None
 
 
 def _name(driver: Driver) -> str:
