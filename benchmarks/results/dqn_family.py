@@ -99,8 +99,10 @@ if __name__ == "__main__":
     parser.add_argument("--workers", type=int)
     parser.add_argument("--out", default="runs/dqn-family")
     options = vars(parser.parse_args())
+    # Averaging the weights would hide the very unsteadiness that is measured.
+    specs = {name: rlkit.preset(preset).replace(average_steps=0) for name, preset in PRESETS.items()}
     study = rlkit.compare(
-        PRESETS, ENV, steps=STEPS, points=POINTS, episodes=5, probe=values, backend="numba", **options
+        specs, ENV, steps=STEPS, points=POINTS, episodes=5, probe=values, backend="numba", **options
     )
     report(study)
     draw(study)

@@ -43,8 +43,10 @@ class Loop:
         self.envs_are_stale |= self._envs.were_moved()
         self._envs.finished.clear()
         try:
+            self._show_average(False)
             self._run(callbacks)
         finally:
+            self._show_average(True)
             self._envs.leave()
         reached = zip((self._clock.steps, self._clock.episodes), self.goal, strict=True)
         self._surplus = Clock(
@@ -74,10 +76,20 @@ class Loop:
             learn()
             if loss[0] - loss[0]:  # NaN, which is true, unless the loss is finite.
                 raise self._divergence()
-            if finished:
-                self._report_episodes(callbacks)
-            if clock.steps >= callbacks.next_step:
-                callbacks.on_step(clock.steps)
+            if finished or clock.steps >= callbacks.next_step:
+                self._call_back(callbacks)
+
+    def _call_back(self, callbacks: Dispatcher) -> None:
+        self._show_average(True)
+        if self._envs.finished:
+            self._report_episodes(callbacks)
+        if self._clock.steps >= callbacks.next_step:
+            callbacks.on_step(self._clock.steps)
+        self._show_average(False)
+
+    def _show_average(self, shown: bool) -> None:
+        if self.training.average is not None:
+            self.training.average.show(shown)
 
     def _plan_step(self) -> tuple[Callable[[], int], Callable[[], None]]:
         """How to step the envs, and what to call after observing."""

@@ -53,6 +53,8 @@ class AgentSpec(Spec):
     """The discount."""
     n_steps: int = Field(default=1, ge=1, le=1000)
     """The rewards summed before bootstrapping."""
+    average_steps: int = Field(default=0, ge=0)
+    """Predict with the weights' moving average over about this many steps; 0 uses the latest weights."""
 
     if TYPE_CHECKING:
 
@@ -68,6 +70,7 @@ class AgentSpec(Spec):
             buffer: BufferSpec | Loose | None = ...,
             gamma: float = ...,
             n_steps: int = ...,
+            average_steps: int = ...,
         ) -> None: ...
 
     @model_validator(mode="before")

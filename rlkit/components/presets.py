@@ -20,6 +20,7 @@ _REPLAY: dict[str, Any] = {
 _NATURE: dict[str, Any] = {
     "network": {"kind": "auto", "hidden": [64, 64], "layer_norm": True},
     "gamma": 0.995,
+    "average_steps": 2000,
     "learner": {**_REPLAY, "target_sync": {"kind": "periodic", "every": 250}},
     "exploration": {"kind": "linear", "start": 1.0, "end": 0.02, "duration": 10_000},
 }
@@ -41,8 +42,10 @@ PRESETS: dict[str, dict[str, Any]] = {
             "target_sync": {"kind": "polyak", "tau": 0.01},
         },
         "exploration": {"kind": "linear", "start": 1.0, "end": 0.02, "duration": 20_000},
+        "buffer": {"kind": "uniform", "capacity": 40_000},
         "gamma": 0.995,
         "n_steps": 3,
+        "average_steps": 2000,
     },
     "atari": {
         "network": {"kind": "auto", "hidden": [512], "head": "dueling"},

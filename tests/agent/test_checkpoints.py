@@ -78,7 +78,7 @@ def test_a_weights_only_file_predicts_the_same_and_refills_its_replay_before_lea
     assert (tmp_path / "weights").stat().st_size < (tmp_path / "whole").stat().st_size / 2
     loaded = load(tmp_path / "weights")
     assert same_weights(agent, loaded.learn(10))
-    assert not same_weights(agent, loaded.learn(1))
+    assert not same_weights(agent, loaded.learn(2))
 
 
 def test_another_number_of_envs_keeps_the_weights_and_says_what_starts_afresh(saved, caplog):

@@ -55,6 +55,30 @@ def test_compiled_training_equals_eager(preset):
     torch.testing.assert_close(*(agent.network.state_dict() for agent in agents), atol=1e-4, rtol=1e-4)
 
 
+def test_averaging_predicts_with_the_moving_average_and_does_not_change_training():
+    def weights(agent):
+        return torch.nn.utils.parameters_to_vector(agent.network.parameters()).detach()
+
+    plain, averaged = (eager(spec=small_spec(average_steps=span)) for span in (0, 4))
+    expected = weights(plain)
+    for step in range(1, 121):
+        expected += (weights(plain) - expected) / min(4, max(1, step / 20))
+        plain.learn(1)
+    seen = []
+    averaged.learn(120, callback=lambda agent: seen.append(weights(agent)))
+    torch.testing.assert_close(weights(averaged), expected)
+    assert torch.equal(seen[-1], weights(averaged))
+    assert not torch.allclose(weights(plain), expected)
+
+
+def test_weights_set_by_hand_are_trained_on_in_spite_of_averaging():
+    agent, other = eager().learn(100), eager(seed=1)
+    agent.network.load_state_dict(other.network.state_dict())
+    torch.testing.assert_close(
+        *(list(one.network.parameters()) for one in (agent.learn(5), other)), atol=0.02, rtol=0
+    )
+
+
 def test_q_learning_finds_the_cliff_edge_and_sarsa_a_safer_path():
     returns = {
         preset: rlkit.evaluate(rlkit.Agent("CliffWalking-v1", preset, seed=0).learn(50_000), episodes=1).mean

@@ -1,0 +1,43 @@
+"""Giving users a moving average of the weights, whose greedy policy is steadier than the latest ones'."""
+
+import torch
+from torch import Tensor
+
+from rlkit.core.context import Context
+
+# Early in a run the average spans at most this share of it, so that it never lags far behind.
+_SHARE_OF_RUN = 0.05
+
+
+class WeightAverage:
+    """The network holds the latest weights while the loop steps, and their average at all other times."""
+
+    def __init__(self, context: Context, weights: Tensor, span: int) -> None:
+        self._weights, self._span = weights, span
+        self._mean, self._latest = (
+            context.zeros(name, len(weights)).copy_(weights) for name in ("mean", "latest")
+        )
+        self._steps = context.zeros("steps", dtype=torch.float64)
+        self._swaps = {True: context.compile("show", self._show), False: context.compile("hide", self._hide)}
+        self._shown = True
+
+    def show(self, shown: bool) -> None:
+        """Put the average into the network, or else the latest weights."""
+        if shown != self._shown:
+            self._shown = shown
+            self._swaps[shown].run()
+
+    def update(self, live: Tensor) -> None:
+        """Traced."""
+        span = (self._steps.add_(live.sum()) * _SHARE_OF_RUN).clamp(1, self._span)
+        self._mean.lerp_(self._weights, (live.sum() / span).clamp(max=1).float())
+
+    def _show(self) -> None:
+        self._latest.copy_(self._weights)
+        self._weights.copy_(self._mean)
+
+    def _hide(self) -> None:
+        # A weight that the user has set in the meantime is trained on from there.
+        latest = torch.where(self._weights == self._mean, self._latest, self._weights)
+        self._mean.copy_(self._weights)
+        self._weights.copy_(latest)
