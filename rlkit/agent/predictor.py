@@ -49,9 +49,9 @@ class Predictor:
             q = self._model.q_values(obs)
         if mask is None:
             mask = torch.ones_like(q, dtype=torch.bool)
-        return q, hide_illegal(q, mask).argmax(-1) if deterministic else self._model.explore(
-            q, mask, self.stream
-        )
+        if deterministic:
+            return q, hide_illegal(q, mask).argmax(-1)
+        return q, self._model.explore(q, mask, self.stream)
 
     def _eager(
         self, leaves: dict[str, np.ndarray], mask: np.ndarray | None, deterministic: bool

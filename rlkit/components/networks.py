@@ -27,8 +27,6 @@ _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "silu": nn.SiLU,
     "leaky-relu": nn.LeakyReLU,
 }
-# The weights, their gradient, a target network and two moments, in float32.
-_BYTES_PER_WEIGHT = 5 * 4
 
 
 class Dense(LayerSpec):
@@ -125,7 +123,7 @@ class Mlp(NetworkSpec):
         return NeuralNetwork(encoder, hidden, head)
 
     def _layer(self, context: Context, inputs: int, outputs: int) -> nn.Module:
-        context.reserve(inputs * outputs * _BYTES_PER_WEIGHT, "training the network", "Use narrower layers.")
+        context.reserve_weights(inputs * outputs, "Use narrower layers.")
         return self.layer.build(context, inputs, outputs)
 
     def _stack(self, context: Context, inputs: int, widths: Sequence[int]) -> nn.Sequential:

@@ -1,8 +1,7 @@
 """What a spec is handed when it builds its part."""
 
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
@@ -16,11 +15,12 @@ from rlkit.core.layout import Layout
 from rlkit.core.memory import MemoryBudget
 from rlkit.core.meter import LossMeter
 from rlkit.core.protocols import Compiled, ExplorationSchedule, Stateful
-from rlkit.core.random import Stream, derive_seed
+from rlkit.core.random import Stream, derive_seed, seeding_torch
 from rlkit.core.state import KeptTensor
 
 T = TypeVar("T")
-_GLOBAL_GENERATOR = threading.RLock()
+# The weight, its gradient, a target network's and two moments, in float32.
+_BYTES_PER_WEIGHT = 5 * 4
 
 
 @dataclass
@@ -95,12 +95,9 @@ class Context:
             part = self.ledger.parts[self.child(name).path] = spec.build(self.child(name), *arguments)
         return self.keep(name, part.to(self.device) if isinstance(part, nn.Module) else part)
 
-    @contextmanager
-    def seeded(self) -> Iterator[None]:
+    def seeded(self) -> AbstractContextManager[None]:
         """Let torch's initialisers draw from this path's seed, and put the global generator back after."""
-        with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(derive_seed(self.seed, self.path))
-            yield
+        return seeding_torch(derive_seed(self.seed, self.path))
 
     def stream(self, name: str = "random") -> Stream:
         """A random stream of this part's own."""
@@ -126,6 +123,10 @@ class Context:
     def reserve(self, size: int, what: str, advice: str) -> None:
         """Claim `size` bytes before allocating them; raises `TooLargeError` if they cannot fit."""
         self.ledger.memory.reserve(size, self.device, what, advice)
+
+    def reserve_weights(self, count: int, advice: str) -> None:
+        """`reserve` all that training `count` weights takes."""
+        self.reserve(count * _BYTES_PER_WEIGHT, "training the network", advice)
 
     def ticker(self, name: str, every: int, unit: Unit = "steps") -> Ticker:
         """Counts the multiples of `every` that the agent's clock passes."""

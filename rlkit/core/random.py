@@ -2,6 +2,9 @@
 
 import hashlib
 import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -9,11 +12,20 @@ from torch import Tensor
 # SplitMix64 (Steele, Lea and Flood, 2014). Its constants are written as signed 64-bit integers.
 _GOLDEN = 0x9E3779B97F4A7C15 - 2**64
 _MIXERS = ((30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64))
+_GLOBAL_GENERATOR = threading.RLock()
 
 
 def derive_seed(seed: int, path: str) -> int:
     """A 63-bit seed that depends on nothing but the agent's seed and a part's path."""
     return int.from_bytes(hashlib.sha256(f"{seed}/{path}".encode()).digest()[:8]) >> 1
+
+
+@contextmanager
+def seeding_torch(seed: int) -> Iterator[None]:
+    """Seed the global generator, which torch's initialisers draw from, and put it back after."""
+    with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
 
 
 def _shift_right(bits: Tensor, count: int) -> Tensor:

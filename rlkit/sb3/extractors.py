@@ -24,7 +24,7 @@ class NatureCnn(nn.Module):
                 f"NatureCNN needs channels, then at least 36 pixels a side, not the shape {tuple(shape)}. "
                 "Use 'MlpPolicy', or a features_extractor_class of your own"
             ) from None
-        context.reserve(20 * inputs * features, "training the extractor", "Lower its features_dim.")
+        context.reserve_weights(inputs * features, "Lower the extractor's features_dim.")
         self.linear = nn.Sequential(nn.Linear(inputs, features), nn.ReLU())
 
     def forward(self, image: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from torch import nn
 
 from rlkit.core.errors import SpecError
 from rlkit.core.layout import PLAIN
-from rlkit.core.random import derive_seed
+from rlkit.core.random import derive_seed, seeding_torch
 from rlkit.sb3.images import images_of, subspaces
 from rlkit.sb3.parts import Activation
 from rlkit.specs.spec import Spec
@@ -133,8 +133,7 @@ class PolicyKwargs(Spec):
             make = _defined_extractor(make)
         if not callable(make):
             raise SpecError(f"features_extractor_class must be a class, not {make!r}")
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(derive_seed(seed, "extractor"))
+        with seeding_torch(derive_seed(seed, "extractor")):
             extractor: nn.Module = make(view, **(self.features_extractor_kwargs or {}))
         return extractor
 

@@ -25,8 +25,7 @@ class NoisyLinear(nn.Module):
 
     def __init__(self, context: Context, inputs: int, outputs: int, sigma: float) -> None:
         super().__init__()
-        # The network has claimed the means: each with a gradient, a target and two moments, in float32.
-        context.reserve(20 * inputs * outputs, "training the network", "Use narrower layers.")
+        context.reserve_weights(inputs * outputs, "Use narrower layers.")  # The network claims the means.
         self.mean = nn.Linear(inputs, outputs)
         self.weight_sigma = nn.Parameter(torch.full((outputs, inputs), sigma / inputs**0.5))
         self.bias_sigma = nn.Parameter(torch.full((outputs,), sigma / inputs**0.5))

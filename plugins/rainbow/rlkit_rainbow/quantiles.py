@@ -95,8 +95,7 @@ class ImplicitHead(nn.Module):
 
     def __init__(self, context: Context, spec: Iqn, features: int, head: nn.Module) -> None:
         super().__init__()
-        # The weights, their gradient, a target network and two moments, in float32.
-        context.reserve(20 * spec.n_cosines * features, "training the network", "Lower value.n_cosines.")
+        context.reserve_weights(spec.n_cosines * features, "Lower value.n_cosines.")
         self.embedding, self.head = nn.Linear(spec.n_cosines, features), head
         self._count, self._stream = spec.n_quantiles, context.stream()
 
