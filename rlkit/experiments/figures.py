@@ -12,13 +12,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, MaxNLocator
 from numpy.typing import ArrayLike
 
 from rlkit.core.files import atomic_write
 from rlkit.experiments.comparison import Comparison
 from rlkit.experiments.statistics import estimate_iqm
-from rlkit.runs.curve import STYLE, add_legend, pen_of
+from rlkit.runs.curve import STYLE, add_legend, count_steps, pen_of
 
 REFERENCE_PEN: dict[str, Any] = {"color": "#6b7280", "ls": (0, (2, 3)), "lw": 1}
 _COLUMNS = 2
@@ -39,13 +38,6 @@ def draw_band(axes: Axes, steps: ArrayLike, curves: np.ndarray, pen: dict[str, A
     value, low, high = estimate_iqm(curves)
     axes.plot(steps, value, marker="o" if len(value) == 1 else "", lw=2, **pen)
     axes.fill_between(steps, low, high, color=pen["color"], alpha=0.14, lw=0)
-
-
-def count_steps(axes: Axes, last: int) -> None:
-    axes.set_xlim(0, last * 1.02)
-    axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.set_xlabel("Environment steps")
 
 
 def name_lines(figure: Figure, names: Sequence[str]) -> None:

@@ -13,8 +13,8 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from rlkit.agent.arguments import require_count
 from rlkit.core.errors import SpecError
-from rlkit.core.files import atomic_write
 from rlkit.experiments.cluster import Cluster
+from rlkit.experiments.document import write_text
 from rlkit.experiments.parcel import Parcel
 from rlkit.experiments.pools import Pool, Processes, ThisProcess
 from rlkit.experiments.run import Result, Run
@@ -69,8 +69,7 @@ class Runner:
         if missing := [parcel for key, parcel in distinct.items() if key not in found]:
             for parcel, result in self._pool.map(missing):
                 found[parcel.key] = result
-                with atomic_write(self._path(parcel.key)) as file:
-                    file.write(result.model_dump_json().encode())
+                write_text(self._path(parcel.key), result.model_dump_json())
                 self._announce(activity, result)
         return [found[parcel.key] for parcel in parcels]
 

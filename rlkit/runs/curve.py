@@ -78,15 +78,19 @@ def draw_curve(runs: Mapping[str, Episodes], title: str, window: int | None) -> 
     _scale_losses(losses)
     last_step = max(run["step"].max(initial=1) for run in runs.values())
     for axes in panels.values():
-        axes.set_xlim(0, last_step * 1.01)
-        axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        axes.set_xlabel("Environment steps")
+        count_steps(axes, last_step)
     if not any(len(run["step"]) for run in runs.values()):
         returns.text(0.5, 0.5, "No episode has ended yet", ha="center", transform=returns.transAxes)
     if len(runs) > 1:
         add_legend(figure, lines, list(runs))
     return figure
+
+
+def count_steps(axes: Axes, last: int) -> None:
+    axes.set_xlim(0, last * 1.02)
+    axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.set_xlabel("Environment steps")
 
 
 def pen_of(index: int) -> dict[str, Any]:
