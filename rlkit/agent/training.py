@@ -35,6 +35,7 @@ class Training:
         """Every compiled step, by its path."""
         self.context = context = replace(
             model.context,
+            layout=envs.spaces.layout,  # The env may give masks that the agent was saved without.
             n_envs=envs.n_envs,
             path="training",
             compiler=self._compile,

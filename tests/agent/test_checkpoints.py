@@ -23,7 +23,7 @@ import torch
 import rlkit
 from rlkit import parts
 from rlkit.agent.archive import Archive, write_archive
-from tests.agent.toys import Chain, same_weights, small_spec, table_spec
+from tests.agent.toys import CHAIN_Q, Chain, same_weights, small_spec, table_spec
 
 FULL = bool(os.environ.get("RLKIT_FULL"))
 FORMAT_1 = Path(__file__).with_name("format-1.rlkit")
@@ -86,6 +86,18 @@ def test_another_number_of_envs_keeps_the_weights_and_says_what_starts_afresh(sa
     assert same_weights(agent, load(saved))
     assert "new replay" in caplog.text
     assert agent.learn(20).num_timesteps == 60
+
+
+def test_an_agent_saved_without_masks_obeys_those_of_a_new_env_in_its_targets(tmp_path):
+    class OnlyForward(Chain):
+        def action_masks(self):
+            return [False, True]
+
+    trained(Chain(), table_spec(network={"initial": 100}), steps=0).save(
+        tmp_path / "agent", weights_only=True
+    )
+    agent = load(tmp_path / "agent", OnlyForward()).learn(200)
+    np.testing.assert_allclose(agent.q_values(np.arange(3))[:, 1], CHAIN_Q[:, 1], atol=1e-3)
 
 
 def test_an_own_encoder_is_asked_for_and_then_resumes_exactly(tmp_path):
