@@ -29,7 +29,7 @@ def test_the_python_on_a_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "docs"}
     for block in blocks(page, "python"):
-        exec(compile(block, page, "exec"), names)
+        exec(compile(block, f"<{name(page)}>", "exec"), names)
     assert len(names) > 2
 
 

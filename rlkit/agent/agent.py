@@ -14,20 +14,19 @@ import torch
 from torch import nn
 
 from rlkit.agent.arguments import require_count, require_path, resolve_seed
+from rlkit.agent.attachment import Attachment
 from rlkit.agent.callbacks import CallbackLike, Dispatcher, as_callbacks
 from rlkit.agent.checkpoint import Contents, blaming, read_checkpoint, versions_for, write_checkpoint
 from rlkit.agent.interrupts import deferring_interrupt
 from rlkit.agent.loop import Loop
-from rlkit.agent.model import Model
-from rlkit.agent.placement import CPU, choose_backend, gains_from_gpu, parse_device
+from rlkit.agent.model import build_model
+from rlkit.agent.placement import choose_backend
 from rlkit.agent.predictor import Predictor
 from rlkit.agent.spec import AgentSpec, SpecLike, resolve_spec
-from rlkit.agent.training import build_training
 from rlkit.core.clock import Clock
-from rlkit.core.context import Context
-from rlkit.core.errors import CheckpointError, EnvError, SpecError
+from rlkit.core.errors import CheckpointError, SpecError
 from rlkit.core.state import collect, restore
-from rlkit.envs import Envs, Spaces, is_safe_id, open_envs
+from rlkit.envs import Spaces, open_envs
 from rlkit.specs.spec import parts_of
 
 log = logging.getLogger("rlkit")
@@ -63,7 +62,7 @@ class Agent:
         with ExitStack() as on_failure:
             on_failure.callback(envs.close)
             self._assemble(spec, envs.spaces, seed, Clock(), device, backend, encoder)
-            self.attach(envs)
+            self.attachment.attach(envs)
             on_failure.pop_all()
 
     @classmethod
@@ -93,58 +92,29 @@ class Agent:
         encoder: nn.Module | None,
     ) -> None:
         """Build all that predicting needs."""
-        if not isinstance(encoder, nn.Module | None):
-            raise SpecError(f"encoder must be a torch.nn.Module object, not {encoder!r}")
-
-        def model_on(device: torch.device) -> Model:
-            facts = spec.gamma, spec.n_steps, 1, spec.target.needs_next_action
-            return Model(spec, Context(spaces.layout, seed, *facts, device, clock, encoder))
-
-        model = model_on(CPU if device == "auto" else parse_device(device))
-        may_move = device == "auto" and backend != "numba" and torch.cuda.is_available()
-        if may_move and (backend == "cuda-graph" or gains_from_gpu(model.network, spaces.layout)):
-            model = model_on(parse_device("cuda"))
-        self.spaces, self.seed, self.device = spaces, seed, model.context.device
-        self.model, self._clock, self._backend = model, clock, backend
-        self.predictor = Predictor(model, compiles=choose_backend(backend, self.device) != "eager")
-        self.env_id: str | None = None
-        """The id that makes the agent's env, if one does."""
-        self.n_envs = 1
-        self._loop: Loop | None = None
+        self.model = build_model(spec, spaces.layout, seed, clock, device, backend, encoder)
+        self.spaces, self.seed, self.device = spaces, seed, self.model.context.device
+        self._clock, self._backend = clock, backend
+        self.predictor = Predictor(self.model, compiles=choose_backend(backend, self.device) != "eager")
+        self.attachment = Attachment(self.model, spaces, backend)
         self._learning_thread: int | None = None
-        self._unopened: tuple[Path, dict[str, Any]] | None = None
-
-    def attach(self, envs: Envs) -> Loop:
-        """Build all that training needs, and restore it if a checkpoint holds it."""
-        loop = Loop(build_training(self.model, envs, self._backend))
-        if self._unopened is not None and envs.n_envs != self.n_envs:
-            log.warning(
-                "The agent was saved with %d envs and now has %d, so it keeps its weights but starts a new "
-                "replay and optimiser.",
-                *(self.n_envs, envs.n_envs),
-            )
-        elif self._unopened is not None:
-            path, state = self._unopened
-            with blaming(path):
-                restore(loop.training.context.ledger.state, state)
-        self._loop, self._unopened, self.env_id, self.n_envs = loop, None, envs.env_id, envs.n_envs
-        return loop
 
     def default_env(self) -> str:
         """The agent's env id, if making it runs nothing that a stranger's checkpoint could have chosen."""
-        if self.env_id is None:
-            raise EnvError("this agent's env was not made from a plain id, so pass the env as `env=`")
-        if self._loop is None and not is_safe_id(self.env_id):
-            raise EnvError(
-                f"the checkpoint names the env {self.env_id!r}, and making it would import a module. "
-                "If you trust that module, name the env yourself"
-            )
-        return self.env_id
+        return self.attachment.default_env()
 
-    def _open(self, env: Any) -> Loop:
-        is_one_recipe = isinstance(env, str) or callable(env)
-        n_envs = self.n_envs if is_one_recipe else None
-        return self.attach(open_envs(env, n_envs=n_envs, seed=self.seed, spaces=self.spaces))
+    @property
+    def env_id(self) -> str | None:
+        """The id that makes the agent's env, if one does."""
+        return self.attachment.env_id
+
+    @property
+    def n_envs(self) -> int:
+        return self.attachment.n_envs
+
+    @property
+    def _loop(self) -> Loop | None:
+        return self.attachment.loop
 
     @property
     def spec(self) -> AgentSpec:
@@ -167,7 +137,7 @@ class Agent:
 
     @property
     def network(self) -> nn.Module:
-        """The online network. Its `state_dict()` is always current, and its values may be changed."""
+        """The network that predicts. Its `state_dict()` is always current, and its values may be changed."""
         return self.model.anchor.lend()
 
     @property
@@ -183,7 +153,7 @@ class Agent:
     @property
     def loop(self) -> Loop:
         """The training state. A loaded agent makes its env and reads its replay when this is first needed."""
-        return self._loop or self._open(self.default_env())
+        return self._loop or self.attachment.open(self.default_env())
 
     def learn(
         self,
@@ -273,9 +243,6 @@ class Agent:
                 "another thread is training this agent. Save from a callback, or after stop"
             )
         self.model.anchor.hold()
-        training = self._unopened and self._unopened[1]
-        if self._loop and not weights_only:
-            training = self._loop.training.collect_state()
         return Contents(
             versions=versions_for(self.spec),
             spec=self.spec.model_dump(mode="json"),
@@ -287,7 +254,7 @@ class Agent:
             episodes=self._clock.episodes,
             own_encoder=self.model.context.encoder is not None,
             model=collect(self.model.context.ledger.state),
-            training=None if weights_only else training,
+            training=None if weights_only else self.attachment.training_state(),
         )
 
     @classmethod
@@ -316,20 +283,21 @@ class Agent:
                 spec, spaces, saved.seed, Clock(saved.steps, saved.episodes), device, backend, encoder
             )
             restore(agent.model.context.ledger.state, saved.model)
-        agent.env_id, agent.n_envs = saved.env_id, saved.n_envs
-        agent._unopened = None if saved.training is None else (path, saved.training)
+        agent.attachment.expect(path, saved)
         if env is not None:
-            agent._open(env)
+            agent.attachment.open(env)
         return agent
 
-    def snapshot(self) -> Self:
+    def snapshot(self, device: str | None = None) -> Self:
         """A separate agent with this one's weights as they are now, and none of its replay."""
-        clock = Clock(self.num_timesteps, self.num_episodes)
+        self.model.anchor.hold()
+        clock, encoder = Clock(self.num_timesteps, self.num_episodes), self.model.context.encoder
+        backend = self._backend if device is None else "auto"
         twin = self.for_spaces(
-            self.spaces, self.spec, self.seed, clock, self.device, self._backend, self.model.context.encoder
+            self.spaces, self.spec, self.seed, clock, device or self.device, backend, encoder
         )
         twin.model.network.load_state_dict(self.model.network.state_dict())
-        twin.env_id, twin.n_envs = self.env_id, self.n_envs
+        twin.attachment.env_id, twin.attachment.n_envs = self.env_id, self.n_envs
         return twin
 
     def __reduce__(self) -> tuple[Any, ...]:

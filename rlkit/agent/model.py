@@ -1,14 +1,19 @@
 """The part of an agent that predicts: it needs no env and no replay."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
 from rlkit.agent.anchor import Anchor
+from rlkit.agent.placement import CPU, gains_from_gpu, parse_device
 from rlkit.agent.spec import AgentSpec
 from rlkit.core.backup import hide_illegal
+from rlkit.core.clock import Clock
 from rlkit.core.context import Context
 from rlkit.core.data import Observation, blank_observation
 from rlkit.core.errors import SpecError
+from rlkit.core.layout import Layout
 from rlkit.core.objective import Objective
 from rlkit.core.random import Stream
 from rlkit.core.weights import flat_weights
@@ -69,3 +74,32 @@ class Model:
         probs = self.policy.probabilities(hide_illegal(q, mask), mask, self.level)
         # A user's policy may have overlooked the mask, and the env must not pay for that.
         return stream.choice(torch.where(mask, probs, 0.0) if self.context.layout.masked else probs)
+
+
+def build_model(
+    spec: AgentSpec,
+    layout: Layout,
+    seed: int,
+    clock: Clock,
+    device: str | torch.device,
+    backend: str,
+    encoder: nn.Module | None,
+) -> Model:
+    """On `auto`, the model is built on the CPU, and again on a GPU if its size calls for one."""
+    if not isinstance(encoder, nn.Module | None):
+        raise SpecError(f"encoder must be a torch.nn.Module object, not {encoder!r}")
+    facts = partial(
+        Context,
+        layout,
+        seed,
+        spec.gamma,
+        spec.n_steps,
+        needs_next_action=spec.target.needs_next_action,
+        clock=clock,
+        encoder=encoder,
+    )
+    model = Model(spec, facts(device=CPU if device == "auto" else parse_device(device)))
+    may_move = device == "auto" and backend != "numba" and torch.cuda.is_available()
+    if may_move and (backend == "cuda-graph" or gains_from_gpu(model.network, layout)):
+        return Model(spec, facts(device=parse_device("cuda")))
+    return model

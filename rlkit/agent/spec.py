@@ -121,7 +121,7 @@ SpecLike: TypeAlias = AgentSpec | Mapping[str, Any] | str | os.PathLike[str]
 
 def preset(name: str) -> AgentSpec:
     """The spec that a built-in or a plugin offers under `name`."""
-    return AgentSpec.model_validate(find_preset(name))
+    return AgentSpec.model_validate(find_preset(str(name)))
 
 
 def load_spec(path: str | os.PathLike[str]) -> AgentSpec:

@@ -2,14 +2,14 @@
 
 import copy
 import logging
-from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from rlkit.agent.attributes import attributes_of, first_change, unsaved_attributes_of
 from rlkit.agent.averaging import WeightAverage
 from rlkit.agent.model import Model
 from rlkit.agent.placement import CPU, HostReplay, Mirror, choose_backend
@@ -17,7 +17,7 @@ from rlkit.backends import BackendName, Step, get_backend
 from rlkit.core.context import Context, Ledger
 from rlkit.core.data import Transition, leaves_of, map_tensors, observation_of
 from rlkit.core.errors import CompileError, TooLargeError
-from rlkit.core.protocols import Learner, ReplayBuffer, Stateful
+from rlkit.core.protocols import Learner, ReplayBuffer
 from rlkit.core.random import Stream
 from rlkit.core.state import collect
 from rlkit.core.weights import flat_weights
@@ -57,7 +57,7 @@ class Training:
             self.average = WeightAverage(context.child("average"), flat_weights(model.network), span)
         self.act = context.compile("act", self._act)
         self.observe = context.compile("observe", self._observe)
-        self._unsaved_at_first = self._unsaved_state()
+        self._unsaved_at_first = unsaved_attributes_of(self._parts())
 
     def _mirror_mask(self, mask: Any) -> Tensor:
         return (
@@ -117,65 +117,28 @@ class Training:
     def _parts(self) -> dict[str, Any]:
         return {**self.model.context.ledger.parts, **self.context.ledger.parts}
 
-    def _unsaved_state(self) -> dict[str, Any]:
-        """The plain attributes of the parts that have no way to save them."""
-        parts = {path: part for path, part in self._parts().items() if not _saves_attributes(part)}
-        return _python_state(parts, with_tensors=False)
-
     def collect_state(self) -> dict[str, Any]:
         """What a checkpoint holds of training. Says once if a part keeps state that it leaves out."""
-        now, before = self._unsaved_state(), self._unsaved_at_first
-        if changed := [name for name, value in before.items() if now.get(name) != value]:
+        if changed := first_change(self._unsaved_at_first, unsaved_attributes_of(self._parts())):
             self._unsaved_at_first = {}
             logging.getLogger("rlkit").warning(
                 "The checkpoint leaves out %s, which changes but is in no state_dict, so a load resets it.",
-                changed[0],
+                changed,
             )
         return collect(self.context.ledger.state)
 
     def _compile(self, path: str, step: Callable[[], None], stream: Stream) -> Step:
         parts = self._parts()
-        before = _python_state(parts)
+        before = attributes_of(parts)
         self.steps[path] = self._backend.compile(torch.no_grad()(step), stream)
-        after = _python_state(parts)
-        if changed := [name for name, value in before.items() if after.get(name) != value]:
-            raise CompileError(
-                f"a traced method changes {changed[0]}, which is not a tensor changed in place"
-            )
+        if changed := first_change(before, attributes_of(parts)):
+            raise CompileError(f"a traced method changes {changed}, which is not a tensor changed in place")
         return self.steps[path]
 
     def prepare(self) -> None:
         """Do the slow part of compiling, if it is still to do."""
         for step in self.steps.values():
             step.prepare()
-
-
-def _saves_attributes(part: Any) -> bool:
-    if isinstance(part, nn.Module):
-        return any(type(inner).get_extra_state is not nn.Module.get_extra_state for inner in part.modules())
-    return isinstance(part, Stateful)
-
-
-def _python_state(parts: dict[str, Any], with_tensors: bool = True) -> dict[str, Any]:
-    """What a compiled step would never change again: plain attributes, and which tensor a name holds."""
-    state: dict[str, Any] = {}
-    for path, part in parts.items():
-        for inner, owner in part.named_modules() if isinstance(part, nn.Module) else [("", part)]:
-            attributes = {
-                **getattr(owner, "__dict__", {}),
-                **(getattr(owner, "__pydantic_private__", None) or {}),
-            }
-            for name, value in {**attributes, **getattr(owner, "_buffers", {})}.items():
-                key = ".".join(filter(None, (path, inner, name)))
-                if isinstance(value, int | float | str):
-                    state[key] = repr(value)
-                elif isinstance(value, Tensor) and with_tensors:
-                    state[key] = id(value)
-                elif isinstance(value, list | dict | set | deque):
-                    state[key] = len(value)
-                elif isinstance(value, torch.optim.Optimizer):
-                    state[key] = len(value.state)
-    return state
 
 
 def build_training(model: Model, envs: Envs, backend: str) -> Training:

@@ -18,6 +18,11 @@ def _gigabytes(size: int) -> str:
     return f"{Decimal(size) / 10**9:.3g} GB"
 
 
+def _usable_on_gpu(device: torch.device) -> int:
+    """What other processes have left: a GPU, unlike the host, cannot page them out."""
+    return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
+
+
 class MemoryBudget:
     """Adds up what an agent's parts ask for on each device."""
 
@@ -28,7 +33,7 @@ class MemoryBudget:
         total = self._reserved[device] + size
         if total > _ALWAYS_FITS:
             on_gpu = device.type == "cuda"
-            available = torch.cuda.mem_get_info(device)[1] if on_gpu else psutil.virtual_memory().total
+            available = _usable_on_gpu(device) if on_gpu else psutil.virtual_memory().total
             if total > 0.9 * available:
                 raise TooLargeError(
                     f"{what} needs {_gigabytes(total)}, but the {'GPU' if on_gpu else 'machine'} has "

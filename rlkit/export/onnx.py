@@ -13,7 +13,6 @@ from torch import Tensor, nn
 
 from rlkit.agent.agent import Agent
 from rlkit.core.backup import hide_illegal
-from rlkit.core.clock import Clock
 from rlkit.core.data import observation_of
 from rlkit.core.errors import RlkitError
 from rlkit.core.files import atomic_write
@@ -69,7 +68,7 @@ def export_onnx(agent: Agent, path: str | os.PathLike[str], *, mask: bool | None
         raise ExportError(f"expected an rlkit.Agent, not {agent!r}. That of an rlkit.sb3.DQN is model.agent")
     if not (find_spec("onnx") and find_spec("onnxscript")):
         raise ExportError('exporting needs an extra. In a clone of rlkit, run: pip install ".[onnx]"')
-    agent = _on_cpu(agent)
+    agent = agent.snapshot("cpu")
     if mask is None:
         mask = agent.spaces.layout.masked and not agent.spaces.has_mask_key
     examples = _examples(agent, mask)
@@ -96,14 +95,6 @@ def export_onnx(agent: Agent, path: str | os.PathLike[str], *, mask: bool | None
     except OSError as error:
         raise ExportError(f"cannot write {path}: {error.strerror}") from None
     return list(examples)
-
-
-def _on_cpu(agent: Agent) -> Agent:
-    """A copy, so that tracing touches nothing that is being trained."""
-    encoder = agent.model.context.encoder
-    twin = Agent.for_spaces(agent.spaces, agent.spec, agent.seed, Clock(), "cpu", "eager", encoder)
-    twin.network.load_state_dict(agent.network.state_dict())
-    return twin
 
 
 def _examples(agent: Agent, mask: bool) -> dict[str, Tensor]:

@@ -358,5 +358,5 @@ def engine_for(
     engine = Engine(settings, view, saved.timeline, device, source, spaces or saved.spaces, saved.n_envs)
     engine.take_parameters(saved.parameters)
     if source is None:
-        engine.agent.env_id = saved.env_id
+        engine.agent.attachment.env_id = saved.env_id
     return engine

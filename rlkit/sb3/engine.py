@@ -78,11 +78,11 @@ class Engine:
         self._waiting_replay: Replay | None = None
         self._moments: dict[str, Tensor] = {}
         if envs is None:
-            agent.n_envs, ledger = n_envs, Ledger()
+            agent.attachment.n_envs, ledger = n_envs, Ledger()
             target = agent.model.copy_network(replace(agent.model.context, ledger=ledger))
         else:
             try:
-                ledger = agent.attach(envs).training.context.ledger
+                ledger = agent.attachment.attach(envs).training.context.ledger
             except TooLargeError as error:
                 raise TooLargeError(str(error).replace("buffer.capacity", "buffer_size")) from None
             target = ledger.parts["training.learner.target"].network

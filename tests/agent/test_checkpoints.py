@@ -63,7 +63,7 @@ def test_a_checkpoint_is_a_safetensors_file_that_ends_with_its_digest(saved):
 
 def test_loading_to_predict_makes_no_env_and_saving_again_keeps_the_replay(saved, monkeypatch):
     original = saved.read_bytes()
-    monkeypatch.setattr("rlkit.agent.agent.open_envs", None)
+    monkeypatch.setattr("rlkit.agent.attachment.open_envs", None)
     agent = load(saved)
     saved.unlink()
     assert agent.predict(np.zeros(4))[0] in (0, 1)
