@@ -9,7 +9,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -26,7 +25,7 @@ import rlkit
 import rlkit.sb3
 from benchmarks.speed.contenders import rlkit_spec
 from benchmarks.speed.works import WORKS
-from benchmarks.timing import ratio
+from benchmarks.timing import quieten, ratio
 
 ROUNDS = 7
 Side = Callable[[], Any]
@@ -177,7 +176,7 @@ def start_up(folder: Path) -> None:
 
 
 def main() -> None:
-    warnings.simplefilter("ignore")
+    quieten()
     torch.set_num_threads(1)
     print("| Call | Speed |\n|---|---|")
     with tempfile.TemporaryDirectory() as name:

@@ -1,7 +1,7 @@
 """Trains presets from scratch and scores the final greedy agent. Prints Markdown tables.
 
 Runs go two at a time, on one thread each, and their seconds are the process's CPU time in `learn`.
-The seeds start at 1000; tuning used seeds below 100.
+The seeds start at 1000; tuning used seeds below 200.
 """
 
 import argparse
@@ -47,6 +47,11 @@ SUITES = {
     "sb3-zoo": [Task("sb3-zoo", *row) for row in CLASSIC],
     "sb3-defaults": [Task("sb3-defaults", *row) for row in CLASSIC],
     "dqn": [Task(preset, "CartPole-v0", 50_000, 195) for preset in DQN_PRESETS],
+    "plugins": [
+        Task(preset, "CartPole-v1", 500_000 if preset == "pqn.pqn" else 100_000, 475)
+        for preset in rlkit.presets()
+        if "." in preset
+    ],
     "unseen": [Task(learner, *row, None, 500) for row in UNSEEN for learner in ("default", "random")],
     "tables": [
         Task("q-learning", "CliffWalking-v1", 50_000, -13, 1),

@@ -169,27 +169,22 @@ def tianshou(work: Work) -> Train:
 
 
 def floor(work: Work) -> Train:
-    """The bare env on random actions, and the matrix products of acting and updating, by NumPy's BLAS."""
-    env, rng = make_env(work.env), np.random.default_rng(0)
+    """The bare env on random actions, and the work's multiply-adds at the peak rate of NumPy's BLAS."""
+    env, rng = make_env(work.env).unwrapped, np.random.default_rng(0)
     env.reset(seed=0)
-    widths = [env.observation_space.shape[0], *work.hidden, env.action_space.n]
-    acting, updating = [], []
-    for depth, (inputs, outputs) in enumerate(pairwise(widths)):
-        x, w, y = (
-            rng.random(shape, np.float32)
-            for shape in ((work.batch, inputs), (inputs, outputs), (work.batch, outputs))
-        )
-        acting.append((x[:1], w, y[:1].copy()))
-        updating += [(x, w, y.copy())] * 2 + [(x.T, y, w.copy())] + [(y, w.T.copy(), x.copy())] * (depth > 0)
+    widths = [env.observation_space.shape[0], *work.hidden, int(env.action_space.n)]
+    first, *later = (inputs * outputs for inputs, outputs in pairwise(widths))
+    # Two forward passes and the weights' gradients; the inputs' gradients too, except in the first layer.
+    update = work.batch * (3 * first + 4 * sum(later))
+    per_step = first + sum(later) + update * work.updates / work.train_every
+    square, out = rng.random((2, 512, 512), np.float32)
 
     def train(steps: int) -> None:
         for action in rng.integers(env.action_space.n, size=steps).tolist():
-            _, _, terminated, truncated, _ = env.step(action)
-            if terminated or truncated:
+            if env.step(action)[2]:
                 env.reset()
-        for products in [acting] * steps + [updating] * (steps // work.train_every * work.updates):
-            for left, right, out in products:
-                np.dot(left, right, out)
+        for _ in range(round(steps * per_step / 512**3)):
+            np.dot(square, square, out)
 
     return train
 

@@ -4,10 +4,10 @@ import math
 import os
 import sys
 import time
-import warnings
 
 from benchmarks.speed.contenders import CONTENDERS, Train
 from benchmarks.speed.works import LEARNING_STARTS, WORKS
+from benchmarks.timing import quieten
 
 
 def speed(train: Train, steps: int) -> float:
@@ -17,7 +17,7 @@ def speed(train: Train, steps: int) -> float:
 
 
 def main(contender: str, seconds: float) -> None:
-    warnings.simplefilter("ignore")
+    quieten()
     report, sys.stdout = sys.stdout, sys.stderr
     current = None
     for name in map(str.strip, sys.stdin):

@@ -24,6 +24,7 @@ FORMAT = 1
 MAX_HEADER_BYTES = 64 * 2**20
 _CHUNK = 4 * 2**20
 _DIGEST_BYTES = 32
+_SCALARS = (str, int, float, type(None))
 _DTYPES = {
     "BOOL": np.dtype(bool),
     **{f"{kind.upper()}{8 * size}": np.dtype(f"<{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)},
@@ -184,19 +185,21 @@ def _chunks_of(array: Array) -> Iterator[bytes | memoryview]:
         yield from array.archive.chunks(array.start, array.nbytes)
     elif isinstance(array, np.ndarray):
         yield _bytes_of(np.ascontiguousarray(array))
+    elif array.is_cpu:
+        yield from _chunks_of(array.numpy(force=True))
     else:
-        for part in array.detach().contiguous().view(-1).split(_CHUNK // array.itemsize):
-            yield _bytes_of(part.cpu().numpy())
+        for part in array.detach().reshape(-1).split(_CHUNK // array.itemsize):
+            yield from _chunks_of(part.cpu())
 
 
 def _encode(value: Any, arrays: list[Array]) -> Any:
     """JSON that keeps what JSON would lose: tuples, and keys that are not text."""
+    if isinstance(value, _SCALARS):
+        return value
+    if isinstance(value, np.generic):
+        return _encode(value.item(), arrays)
     if isinstance(value, Prefix):
         value = value.tensor[: value.rows]
-    if isinstance(value, np.generic):
-        value = value.item()
-    if value is None or isinstance(value, str | int | float):
-        return value
     if isinstance(value, Array) and str(value.dtype).removeprefix("torch.") in _NAMES:
         arrays.append(value)
         is_tensor = value.is_tensor if isinstance(value, StoredArray) else isinstance(value, Tensor)

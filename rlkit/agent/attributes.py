@@ -1,7 +1,7 @@
 """Finding state that parts keep in plain Python attributes, which is neither compiled nor saved."""
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -9,16 +9,15 @@ from torch import Tensor, nn
 
 from rlkit.core.protocols import Stateful
 
+_TORCHS_OWN = frozenset(vars(nn.Module()))
+
 
 def attributes_of(parts: Mapping[str, Any], with_tensors: bool = True) -> dict[str, Any]:
     """A mark for each plain attribute, and for which tensor a name holds, by dotted path."""
     marks: dict[str, Any] = {}
     for path, part in parts.items():
         for inner, owner in part.named_modules() if isinstance(part, nn.Module) else [("", part)]:
-            tables = (
-                getattr(owner, name, None) or {} for name in ("__dict__", "__pydantic_private__", "_buffers")
-            )
-            for name, value in (item for table in tables for item in table.items()):
+            for name, value in _own_attributes(owner):
                 key = ".".join(filter(None, (path, inner, name)))
                 if isinstance(value, int | float | str):
                     marks[key] = repr(value)
@@ -39,6 +38,13 @@ def unsaved_attributes_of(parts: Mapping[str, Any]) -> dict[str, Any]:
 
 def first_change(before: Mapping[str, Any], after: Mapping[str, Any]) -> str | None:
     return next((name for name, mark in before.items() if after.get(name) != mark), None)
+
+
+def _own_attributes(owner: Any) -> Iterator[tuple[str, Any]]:
+    for table in ("__dict__", "__pydantic_private__", "_buffers"):
+        yield from (
+            item for item in (getattr(owner, table, None) or {}).items() if item[0] not in _TORCHS_OWN
+        )
 
 
 def _saves_attributes(part: Any) -> bool:
