@@ -17,6 +17,7 @@ _PRESET = {
     },
     "exploration": {"kind": "linear", "start": 1.0, "end": 0.02, "duration": 20_000},
     "n_steps": 3,
+    "average_steps": 2000,
 }
 
 

@@ -20,6 +20,7 @@ _SHARED: dict[str, Any] = {
     },
     "exploration": {"kind": "linear", "start": 1.0, "end": 0.02, "duration": 20_000},
     "n_steps": 3,
+    "average_steps": 2000,
 }
 
 PRESETS: dict[str, dict[str, Any]] = {
