@@ -1,4 +1,7 @@
-"""Pong with the Nature network on a GPU: speed beside Stable-Baselines3, then five minutes of learning."""
+"""Pong with the Nature network on a GPU: speed beside Stable-Baselines3, then five minutes of learning.
+
+Stable-Baselines3's Atari wrappers need OpenCV: pip install opencv-python-headless.
+"""
 
 import argparse
 import time
@@ -11,7 +14,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFram
 import rlkit
 from benchmarks.speed.contenders import Train
 from benchmarks.speed.worker import speed
-from benchmarks.timing import ratio
+from benchmarks.timing import quieten, ratio
 
 ENV = "PongNoFrameskip-v4"
 # Envs, batch, steps between two rounds of updates, and the updates in a round.
@@ -55,6 +58,7 @@ def main() -> None:
     parser.add_argument("--vector-steps", type=int, default=200, help="in each library's turn")
     parser.add_argument("--minutes", type=float, default=5)
     options = parser.parse_args()
+    quieten()
     print("| Envs, batch, updates a vector step | rlkit, steps/s | To Stable-Baselines3 |\n|---|---|---|")
     for row in ROWS[: options.rows]:
         n_envs, batch, every, updates = row

@@ -1,5 +1,6 @@
 """Measures memory: a full Atari replay, saving and loading a large one, and a long run. It needs 10 GB."""
 
+import os
 import resource
 import tempfile
 import time
@@ -13,6 +14,7 @@ import numpy as np
 import psutil
 
 import rlkit
+from benchmarks.timing import quieten
 
 NO_UPDATES = {"network": {"kind": "mlp", "hidden": []}, "learner": {"learning_starts": 10**9}}
 
@@ -59,7 +61,20 @@ def save(steps: int, path: Path) -> str:
     agent, size = filled(steps)
     before, start = peak(), time.perf_counter()
     agent.save(path)
-    return f"Saving {size:.2f} GB: {time.perf_counter() - start:.1f} s, and {peak() - before:.3f} GB more"
+    seconds, extra = time.perf_counter() - start, peak() - before
+    return (
+        f"Saving {size:.2f} GB: {seconds:.1f} s (a bare write: {bare_write(path):.1f} s); {extra:.3f} GB more"
+    )
+
+
+def bare_write(like: Path) -> float:
+    """The seconds that the disk needs for as many bytes."""
+    chunk, start = os.urandom(2**22), time.perf_counter()
+    with tempfile.TemporaryFile(dir=like.parent) as file:
+        file.writelines([chunk] * (like.stat().st_size // len(chunk)))
+        file.flush()
+        os.fsync(file.fileno())
+        return time.perf_counter() - start
 
 
 def load(path: Path) -> str:
@@ -83,7 +98,7 @@ def long_run() -> str:
 if __name__ == "__main__":
     # Each measure has a new process, and so its own peak.
     with (
-        ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool,
+        ProcessPoolExecutor(1, get_context("spawn"), quieten, max_tasks_per_child=1) as pool,
         tempfile.TemporaryDirectory() as folder,
     ):
         path = Path(folder) / "agent.rlkit"

@@ -41,9 +41,9 @@ class Descent:
         gradient = torch.cat([part.reshape(-1) for part in gradients])
         norm = (gradient * gradient).sum().sqrt()
         if self._max_norm is not None:
-            gradient = gradient * (self._max_norm / (norm + 1e-6)).clamp(max=1)
+            gradient.mul_((self._max_norm / (norm + 1e-6)).clamp(max=1))
         # A gradient that is not finite stops the run, through the meter, and never reaches the weights.
         finite = norm < torch.inf
         self._losses.add(torch.where(finite, loss.detach(), torch.nan))
-        self._optimizer.step(torch.where(finite, gradient, 0.0), self._learning_rate)
+        self._optimizer.step(gradient.masked_fill_(~finite, 0.0), self._learning_rate)
         return errors

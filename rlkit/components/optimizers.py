@@ -59,7 +59,8 @@ class Adam(OptimizerSpec):
             rate, correction = (learning_rate / first).float(), second.rsqrt().float()
             mean.lerp_(gradient, 1 - self.betas[0])
             square.lerp_(gradient * gradient, 1 - self.betas[1])
-            weights.sub_(rate * mean / (square.sqrt() * correction + self.eps))
+            # In place, because on eager torch each temporary of a large network costs fresh pages.
+            weights.sub_((rate * mean).div_(square.sqrt().mul_(correction).add_(self.eps)))
 
         return _Optimizer(step)
 

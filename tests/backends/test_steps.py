@@ -89,7 +89,8 @@ def test_a_step_that_keeps_a_result_is_refused_and_leaves_it_usable():
         (lambda x: F.conv2d(x, torch.ones(32, 4, 8, 8), stride=4), "convolution"),
     ],
 )
-def test_what_cannot_be_lowered_well_is_refused_by_name(function, named):
+def test_what_cannot_be_lowered_well_is_refused_by_name(function, named, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 16)
     x = torch.zeros(32, 4, 84, 84)
     with pytest.raises(CompileError, match=named):
         compiled(lambda: function(x))

@@ -17,7 +17,8 @@ from rlkit.core.errors import UnsupportedOperationError
 _CACHE_BYTES = 2**20
 _SHORTEST_SUM = 256
 _LARGE_IMAGE, _LARGE_BATCH = 2_000_000, 30_000_000
-"""Multiplications. A convolution past both is worth spreading over every core, as eager torch does."""
+"""Multiplications. A convolution past both is worth spreading over many cores, as eager torch does."""
+_FEW_THREADS = 4
 
 
 def _distinct(x: Tensor) -> Tensor:
@@ -130,7 +131,7 @@ def _convolution(graph: Graph, x: Tensor, weight: Tensor, bias: Tensor | None, *
         raise UnsupportedOperationError("The numba backend cannot lower a transposed aten.convolution.")
     windows = _windows(_pad(x, padding), weight.shape[2:], stride, dilation)
     work = windows.numel() * weight.shape[0] // groups
-    if work > max(_LARGE_BATCH, _LARGE_IMAGE * len(x)):
+    if work > max(_LARGE_BATCH, _LARGE_IMAGE * len(x)) and torch.get_num_threads() > _FEW_THREADS:
         raise UnsupportedOperationError(
             f"An aten.convolution of {work:,} multiplications belongs on eager torch or a GPU."
         )
