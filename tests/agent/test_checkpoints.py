@@ -274,9 +274,14 @@ def test_resuming_in_a_new_process_equals_an_unbroken_run_bit_for_bit(tmp_path):
         name = tmp_path / f"{preset}-{env.replace('/', '')}-{n_envs}-{index}"
         unbroken, broken = (rlkit.Agent(env, spec, seed=1, n_envs=n_envs, backend=backend) for _ in range(2))
         unbroken.learn(170).save(f"{name}.unbroken")
-        broken.learn(100).save(f"{name}.resumed")
-        assert any(broken.loop.training.envs.lengths)
-        jobs.append((f"{name}.resumed", backend, 70))
+        done = 100
+        broken.learn(done)
+        while not any(broken.loop.training.envs.lengths):  # On to the middle of an episode.
+            broken.learn(1)
+            done += 1
+        broken.save(f"{name}.resumed")
+        assert not same_weights(broken, unbroken)
+        jobs.append((f"{name}.resumed", backend, 170 - done))
     result = subprocess.run([sys.executable, "-c", RESUME, json.dumps(jobs)], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert "not exact" not in result.stderr

@@ -57,6 +57,8 @@ def small_spec(preset="default", **changes):
     spec = rlkit.preset(preset)
     if spec.network.kind != "table":
         spec = spec.replace(network={"hidden": [8]})
+    if spec.learner.kind == "pqn.pqn":
+        spec = spec.replace(learner={"rollout_steps": 24, "minibatches": 2, "epochs": 2})
     if spec.learner.kind == "replay":
         spec = spec.replace(
             learner={"learning_starts": 10, "batch_size": 4, "train_every": 1}, buffer={"capacity": 48}
