@@ -1,5 +1,6 @@
 """Checks of the plain arguments that users pass."""
 
+import math
 import os
 import secrets
 from numbers import Integral, Real
@@ -21,6 +22,12 @@ def require_path(name: str, value: Any) -> str:
     if not isinstance(value, str | os.PathLike):
         raise SpecError(f"{name} must be the path of a file, not {value!r}")
     return os.path.expanduser(value)
+
+
+def require_number(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or math.isnan(value):
+        raise SpecError(f"{name} must be a number, not {value!r}")
+    return float(value)
 
 
 def resolve_seed(seed: Any) -> int:

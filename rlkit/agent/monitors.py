@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from rlkit.agent.agent import Agent
-from rlkit.agent.arguments import require_count, require_path
+from rlkit.agent.arguments import require_count, require_number, require_path
 from rlkit.agent.callbacks import Callback, EpisodeRecord
 from rlkit.agent.checkpoint import read_checkpoint
 from rlkit.agent.evaluation import Evaluation, evaluate
@@ -66,6 +66,8 @@ class EvalCallback(Callback):
         self.every, self._episodes = every, require_count("episodes", episodes, least=1)
         self._given_env, self._seed, self._stop_at = env, seed, stop_at
         self._path = None if path is None else _file_to_write(path)
+        if stop_at is not None:
+            require_number("stop_at", stop_at)
         self.history: list[tuple[int, Evaluation]] = []
         """Each evaluation, with the step at which it was made."""
         self.best: Agent | None = None
@@ -109,7 +111,7 @@ class StopAtReturn(Callback):
     """Stops when the mean return of the latest `window` training episodes reaches `target`."""
 
     def __init__(self, target: float, window: int = 20) -> None:
-        self._target = target
+        self._target = require_number("target", target)
         self._returns: deque[float] = deque(maxlen=require_count("window", window, least=1))
 
     def on_start(self, agent: Agent) -> None:

@@ -56,6 +56,8 @@ class Predictor:
     def _eager(
         self, leaves: dict[str, np.ndarray], mask: np.ndarray | None, deterministic: bool
     ) -> Prediction:
+        if not len(next(iter(leaves.values()))):
+            return np.empty((0, self._context.layout.n_actions), np.float32), np.empty(0, np.int64)
         on_device = partial(torch.tensor, device=self._context.device)
         obs = observation_of({name: on_device(leaf) for name, leaf in leaves.items()})
         q, action = self._decide(obs, None if mask is None else on_device(mask), deterministic)

@@ -78,7 +78,7 @@ def test_one_observation_and_a_batch_agree():
     batch = np.random.default_rng(0).normal(size=(5, 4))
     np.testing.assert_allclose([agent.q_values(obs) for obs in batch], agent.q_values(batch), atol=1e-6)
     assert [agent.predict(obs)[0] for obs in batch] == agent.q_values(batch).argmax(1).tolist()
-    assert agent.predict(batch[:1])[0].shape == (1,)
+    assert [agent.predict(batch[:rows])[0].shape for rows in (0, 1)] == [(0,), (1,)]
 
 
 def test_periodic_evaluation_keeps_the_best_agent_and_does_not_disturb_training(tmp_path):

@@ -258,6 +258,8 @@ def test_a_run_too_short_to_learn_is_pointed_out_once(learner, reason, caplog):
         (lambda: eager(backend="nunba"), "Did you mean 'numba'"),
         (lambda: eager(backend="cuda-graph", device="cpu"), "does not run on cpu"),
         (lambda: eager(device="gpu"), "device must be"),
+        (lambda: rlkit.EvalCallback(stop_at="475"), "stop_at must be a number"),
+        (lambda: rlkit.StopAtReturn(float("nan")), "target must be a number"),
         (lambda: eager(seed=-1), "seed must be"),
         (lambda: eager().learn(), "total_timesteps or episodes"),
         (lambda: eager().learn(10.5), "whole number"),
