@@ -13,15 +13,28 @@ _MAX_ITEMS = 4096
 
 
 def footprint(source: Any) -> dict[tuple[int, str], Any]:
-    """The plain attributes of each env that is in this process, and how far its time limit has run."""
+    """Marks that change when an env in this process is stepped or reset."""
     members = getattr(source.unwrapped, "envs", None) if not isinstance(source, gymnasium.Env) else [source]
     marks = {}
     for index, env in enumerate(members or [source]):
-        attributes = dict(vars(env.unwrapped))
-        if isinstance(env, gymnasium.Env) and env.has_wrapper_attr("_elapsed_steps"):
-            attributes["_elapsed_steps"] = env.get_wrapper_attr("_elapsed_steps")
-        marks.update({(index, name): mark for name, value in attributes.items() if (mark := _mark(value))})
+        marks.update(
+            {(index, name): mark for name, value in _witnesses(env).items() if (mark := _mark(value))}
+        )
     return marks
+
+
+def _witnesses(env: Any) -> dict[str, Any]:
+    inner = env.unwrapped
+    if not (isinstance(env, gymnasium.Env) and env.has_wrapper_attr("_elapsed_steps")):
+        return vars(inner)
+    elapsed = {"_elapsed_steps": env.get_wrapper_attr("_elapsed_steps")}
+    # An env that draws random numbers shows every reset in its generator, and every step in its time limit.
+    # That spares `vars`, after which CPython reads the env's attributes more slowly for good.
+    if inner._np_random is not None and inner.np_random_seed >= 0:
+        unused = np.random.default_rng(inner.np_random_seed).bit_generator.state
+        if inner.np_random.bit_generator.state != unused:
+            return {**elapsed, "_np_random": inner.np_random}
+    return {**vars(inner), **elapsed}
 
 
 def differ(before: dict[tuple[int, str], Any], after: dict[tuple[int, str], Any]) -> bool:

@@ -56,8 +56,9 @@ def play_by_hand(agent, env):
 
 
 @pytest.mark.parametrize("use", [play_by_hand, lambda agent, env: rlkit.evaluate(agent, env, episodes=1)])
-def test_using_the_training_env_between_two_runs_teaches_nothing_false(use):
-    env = Chain()
+@pytest.mark.parametrize("wrap", [lambda env: env, lambda env: gymnasium.wrappers.TimeLimit(env, 4)])
+def test_using_the_training_env_between_two_runs_teaches_nothing_false(use, wrap):
+    env = wrap(Chain())
     agent = rlkit.Agent(env, table_spec(**{"learner.learning_rate": 1}), seed=0, backend="eager").learn(100)
     for _ in range(20):
         use(agent, env)
