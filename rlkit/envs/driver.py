@@ -21,12 +21,8 @@ _KEEP_OBSERVATIONS = {
 }
 
 
-class Driver(Protocol):
-    """Steps one kind of env, and writes what happens into the arrays of an `Envs`.
-
-    It keeps no reference to the `Envs`: a cycle would leave ALE's threads to the garbage collector, which
-    can crash if it comes upon them in a forked process.
-    """
+class EnvFacts(Protocol):
+    """What is known of an env, whatever steps it."""
 
     source: Any
     n_envs: int
@@ -38,6 +34,15 @@ class Driver(Protocol):
     time_limit: int | None
     can_restart: bool
     """Whether one env can be reset with a seed while the others go on."""
+
+
+class Driver(EnvFacts, Protocol):
+    """Steps one kind of env, and writes what happens into the arrays of an `Envs`.
+
+    It keeps no reference to the `Envs`: a cycle would leave ALE's threads to the garbage collector, which
+    can crash if it comes upon them in a forked process.
+    """
+
     mask_source: MaskSource
     """Known after the first reset."""
 

@@ -3,12 +3,11 @@
 import logging
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from rlkit.envs.actions import MASK_KEY
-from rlkit.envs.driver import LATE_MASK, MASK_METHOD, MaskSource, find_mask_source
+from rlkit.envs.driver import LATE_MASK, MASK_METHOD, EnvFacts, MaskSource, find_mask_source
 from rlkit.envs.guards import Violation, checked_rewards
 
 if TYPE_CHECKING:
@@ -29,17 +28,9 @@ class Outcome(NamedTuple):
     infos: Any
 
 
-class Dialect(Protocol):
+class Dialect(EnvFacts, Protocol):
     """What differs between Gymnasium's vector envs and Stable-Baselines3's."""
 
-    source: Any
-    n_envs: int
-    observation_space: gymnasium.Space
-    action_space: gymnasium.Space
-    layers: list[str]
-    stack_axis: int | None
-    time_limit: int | None
-    can_restart: bool
     mode: AutoresetMode
     is_remote: bool
     """Whether the envs are in other processes."""
