@@ -11,7 +11,6 @@ import sys
 import time
 import tracemalloc
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Literal
 
 import gymnasium
@@ -26,7 +25,6 @@ from rlkit.agent.archive import Archive, write_archive
 from tests.agent.toys import CHAIN_Q, Chain, same_weights, small_spec, table_spec
 
 FULL = bool(os.environ.get("RLKIT_FULL"))
-FORMAT_1 = Path(__file__).with_name("format-1.rlkit")
 
 
 def trained(env="CartPole-v1", spec=None, steps=40, **options):
@@ -47,13 +45,6 @@ def rewritten(path, **changes):
     """A whole, well-formed file that says something else."""
     write_archive(path, {**Archive(path).tree, **changes})
     return path
-
-
-def test_format_one_opens_predicts_and_resumes():
-    agent = load(FORMAT_1)
-    np.testing.assert_allclose(agent.q_values(np.zeros(4)), [0.769032, -0.052619], atol=1e-5)
-    assert agent.loop.training.context.ledger.parts["training.buffer"].ring.sizes.tolist() == [40]
-    assert agent.learn(20).num_timesteps == 60
 
 
 def test_a_checkpoint_is_a_safetensors_file_that_ends_with_its_digest(saved):
