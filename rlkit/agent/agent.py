@@ -13,19 +13,19 @@ import numpy as np
 import torch
 from torch import nn
 
-from rlkit.agent.arguments import require_count, require_path, resolve_seed
 from rlkit.agent.attachment import Attachment
 from rlkit.agent.callbacks import CallbackLike, Dispatcher, as_callbacks
-from rlkit.agent.checkpoint import Contents, blaming, read_checkpoint, versions_for, write_checkpoint
 from rlkit.agent.interrupts import deferring_interrupt
-from rlkit.agent.loop import Loop
-from rlkit.agent.model import build_model
-from rlkit.agent.placement import choose_backend
-from rlkit.agent.predictor import Predictor
 from rlkit.agent.spec import AgentSpec, SpecLike, resolve_spec
+from rlkit.checkpoint.contents import Contents, blaming, read_checkpoint, versions_for, write_checkpoint
+from rlkit.core.arguments import require_count, require_path, resolve_seed
 from rlkit.core.clock import Clock
 from rlkit.core.errors import CheckpointError, SpecError
 from rlkit.core.state import collect, restore
+from rlkit.engine.actor import build_model
+from rlkit.engine.devices import choose_backend
+from rlkit.engine.loop import Loop
+from rlkit.engine.predictor import Predictor
 from rlkit.envs import Spaces, open_envs
 from rlkit.specs.spec import parts_of
 

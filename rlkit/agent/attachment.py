@@ -4,12 +4,12 @@ import logging
 import os
 from typing import Any
 
-from rlkit.agent.checkpoint import Contents, blaming
-from rlkit.agent.loop import Loop
-from rlkit.agent.model import Model
-from rlkit.agent.training import build_training
+from rlkit.checkpoint.contents import Contents, blaming
 from rlkit.core.errors import EnvError
 from rlkit.core.state import restore
+from rlkit.engine.actor import Model
+from rlkit.engine.loop import Loop
+from rlkit.engine.trainer import build_training
 from rlkit.envs import Envs, Spaces, is_safe_id, open_envs
 
 

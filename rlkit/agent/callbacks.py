@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from rlkit.agent.arguments import require_count
+from rlkit.core.arguments import require_count
 from rlkit.core.errors import SpecError
 
 if TYPE_CHECKING:

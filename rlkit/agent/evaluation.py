@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rlkit.agent.agent import Agent
-from rlkit.agent.arguments import require_count, resolve_seed
+from rlkit.core.arguments import require_count, resolve_seed
 from rlkit.core.errors import SpecError
 from rlkit.core.random import derive_seed
 from rlkit.envs import Envs, Episode, open_envs

@@ -8,11 +8,11 @@ from statistics import fmean
 from typing import Any
 
 from rlkit.agent.agent import Agent
-from rlkit.agent.arguments import require_count, require_number, require_path
 from rlkit.agent.callbacks import Callback, EpisodeRecord
-from rlkit.agent.checkpoint import read_checkpoint
 from rlkit.agent.evaluation import Evaluation, evaluate
 from rlkit.agent.spec import AgentSpec
+from rlkit.checkpoint.contents import read_checkpoint
+from rlkit.core.arguments import require_count, require_number, require_path
 from rlkit.core.errors import SpecError
 
 

@@ -7,17 +7,18 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from pydantic import Field, ValidationError, model_validator
 
-from rlkit.components.buffers import Uniform
-from rlkit.components.networks import Auto
-from rlkit.components.policies import EpsilonGreedy
-from rlkit.components.replay_learner import Replay
-from rlkit.components.rules import Vanilla
-from rlkit.components.schedules import Linear
-from rlkit.components.values import Scalar
 from rlkit.core.errors import SpecError
+from rlkit.parts.learners.replay import Replay
+from rlkit.parts.networks.neural import Auto
+from rlkit.parts.policies import EpsilonGreedy
+from rlkit.parts.replay.uniform import Uniform
+from rlkit.parts.rules import Vanilla
+from rlkit.parts.schedules import Linear
+from rlkit.parts.values import Scalar
 from rlkit.specs import schema
 from rlkit.specs.files import explain, read_document, to_yaml
 from rlkit.specs.registry import find_preset
+from rlkit.specs.slot_field import Slot
 from rlkit.specs.slots import (
     BufferSpec,
     LearnerSpec,
@@ -27,7 +28,7 @@ from rlkit.specs.slots import (
     TargetSpec,
     ValueSpec,
 )
-from rlkit.specs.spec import Slot, Spec, parts_of
+from rlkit.specs.spec import Spec, parts_of
 
 Loose: TypeAlias = str | Mapping[str, Any]
 

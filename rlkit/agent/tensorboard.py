@@ -10,9 +10,9 @@ from operator import itemgetter
 from typing import Any
 
 from rlkit.agent.agent import Agent
-from rlkit.agent.arguments import require_count
 from rlkit.agent.callbacks import Callback, EpisodeRecord
 from rlkit.agent.monitors import EvalCallback
+from rlkit.core.arguments import require_count
 from rlkit.core.errors import SpecError
 
 _FLUSH_SECONDS = 1

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlkit.core.errors import CheckpointError, EnvError
-from rlkit.envs.driver import Driver
+from rlkit.envs.drivers.driver import Driver
 from rlkit.envs.footprints import differ, footprint
-from rlkit.envs.guards import Violation
 from rlkit.envs.journal import Journal
-from rlkit.envs.spaces import Spaces
-from rlkit.envs.states import States
+from rlkit.envs.spaces.guards import Violation
+from rlkit.envs.spaces.spaces import Spaces
+from rlkit.envs.spaces.writers import States
 
 
 class Episode(NamedTuple):

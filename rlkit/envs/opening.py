@@ -11,14 +11,15 @@ import gymnasium
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from rlkit.core.errors import EnvError
-from rlkit.envs import atari, ids
-from rlkit.envs.dialects import GymnasiumDialect, SB3Dialect
-from rlkit.envs.driver import Driver
+from rlkit.envs import ids
+from rlkit.envs.drivers import atari
+from rlkit.envs.drivers.driver import Driver
+from rlkit.envs.drivers.listed import ListDriver
+from rlkit.envs.drivers.vector import VectorDriver
+from rlkit.envs.drivers.vector_apis import GymnasiumDialect, SB3Dialect
 from rlkit.envs.envs import Envs
 from rlkit.envs.journal import RESEED_INTERVAL, Journal
-from rlkit.envs.listed import ListDriver
-from rlkit.envs.spaces import Spaces
-from rlkit.envs.vector import VectorDriver
+from rlkit.envs.spaces.spaces import Spaces
 
 MAX_ENVS = 65_536
 

@@ -8,8 +8,8 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from rlkit.agent.arguments import require_count, resolve_seed
 from rlkit.agent.spec import AgentSpec, resolve_spec
+from rlkit.core.arguments import require_count, resolve_seed
 from rlkit.core.errors import EnvError, SpecError
 from rlkit.envs.ids import find_spec
 from rlkit.experiments.run import EnvRecipe

@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from rlkit.core.errors import SpecError
-from rlkit.experiments.parcel import Parcel, carry_out_packed
+from rlkit.experiments.packed_run import PackedRun, carry_out_packed
 from rlkit.experiments.pools import CRASHED
 from rlkit.experiments.run import Result
 
@@ -24,7 +24,7 @@ class Cluster:
         self._endpoint = None if self._address == "auto" else _endpoint_of(self._address)
         if find_spec("ray") is None:
             raise SpecError('Ray is not installed. In a clone of rlkit, run: pip install ".[ray]"')
-        self._pending: dict[Any, Parcel] = {}
+        self._pending: dict[Any, PackedRun] = {}
         self._owns_connection = False
 
     def _connect(self) -> None:
@@ -43,16 +43,16 @@ class Cluster:
             ) from error
         self._owns_connection = True
 
-    def map(self, parcels: Sequence[Parcel]) -> Iterator[tuple[Parcel, Result]]:
+    def map(self, jobs: Sequence[PackedRun]) -> Iterator[tuple[PackedRun, Result]]:
         import ray
 
         if not ray.is_initialized():
             self._connect()
         # One retry, because on a cluster a death is often the machine's and not the run's.
         task = ray.remote(num_cpus=1, max_retries=1)(carry_out_packed)
-        for parcel in parcels:
-            gpus = int(parcel.run.procedure.device == "cuda")
-            self._pending[task.options(num_gpus=gpus).remote(parcel.pack())] = parcel
+        for job in jobs:
+            gpus = int(job.run.procedure.device == "cuda")
+            self._pending[task.options(num_gpus=gpus).remote(job.pack())] = job
         while self._pending:
             (ended,), _ = ray.wait(list(self._pending))
             try:

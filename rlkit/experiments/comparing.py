@@ -7,10 +7,20 @@ from collections.abc import Iterable, Mapping
 from rlkit.agent.spec import AgentSpec, SpecLike
 from rlkit.core.errors import ExperimentError
 from rlkit.experiments import arguments
-from rlkit.experiments.comparison import Comparison
-from rlkit.experiments.report import write_files
+from rlkit.experiments.findings import Findings
+from rlkit.experiments.report import describe, write_files
 from rlkit.experiments.run import EnvRecipe, Probe, Procedure, Run
 from rlkit.experiments.runner import Runner
+
+
+class Comparison(Findings):
+    """What `rlkit.compare` returns. Printing it gives the report."""
+
+    def __repr__(self) -> str:
+        return describe(self).as_text()
+
+    def _repr_markdown_(self) -> str:
+        return describe(self).as_markdown()
 
 
 def compare(

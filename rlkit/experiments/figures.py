@@ -15,7 +15,7 @@ from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
 from rlkit.core.files import atomic_write
-from rlkit.experiments.comparison import Comparison
+from rlkit.experiments.findings import Findings
 from rlkit.experiments.statistics import estimate_iqm
 from rlkit.runs.curve import STYLE, add_legend, count_steps, pen_of
 
@@ -44,7 +44,7 @@ def name_lines(figure: Figure, names: Sequence[str]) -> None:
     add_legend(figure, [Line2D([], [], lw=2, **pen_of(index)) for index in range(len(names))], names)
 
 
-def save_comparison(comparison: Comparison, path: str | os.PathLike[str]) -> Figure:
+def save_comparison(comparison: Findings, path: str | os.PathLike[str]) -> Figure:
     columns = min(len(comparison.envs), _COLUMNS)
     rows = math.ceil(len(comparison.envs) / columns)
     with drawing(path, 6 + 2.5 * columns, 1 + 3.4 * rows + 0.1 * len(comparison.specs)) as figure:

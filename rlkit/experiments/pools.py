@@ -7,8 +7,8 @@ from typing import Protocol
 
 import loky
 
-from rlkit.experiments.lifeline import follow_parent
-from rlkit.experiments.parcel import Parcel, carry_out_on_one_thread, carry_out_packed
+from rlkit.core.orphans import follow_parent
+from rlkit.experiments.packed_run import PackedRun, carry_out_on_one_thread, carry_out_packed
 from rlkit.experiments.run import Result
 
 ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
@@ -16,8 +16,8 @@ CRASHED = Result(error="its worker process died: a crash in native code, an exit
 
 
 class Pool(Protocol):
-    def map(self, parcels: Sequence[Parcel]) -> Iterator[tuple[Parcel, Result]]:
-        """Each parcel with its result, in the order in which they end."""
+    def map(self, jobs: Sequence[PackedRun]) -> Iterator[tuple[PackedRun, Result]]:
+        """Each job with its result, in the order in which they end."""
 
     def close(self) -> None:
         """Stop whatever still runs."""
@@ -26,8 +26,8 @@ class Pool(Protocol):
 class ThisProcess:
     """For a debugger, and for objects that cannot be pickled."""
 
-    def map(self, parcels: Sequence[Parcel]) -> Iterator[tuple[Parcel, Result]]:
-        return ((parcel, carry_out_on_one_thread(parcel.run)) for parcel in parcels)
+    def map(self, jobs: Sequence[PackedRun]) -> Iterator[tuple[PackedRun, Result]]:
+        return ((job, carry_out_on_one_thread(job.run)) for job in jobs)
 
     def close(self) -> None:
         pass
@@ -42,30 +42,30 @@ class Processes:
     def __init__(self, count: int) -> None:
         self._count = count
         self._idle: list[loky.ProcessPoolExecutor] = []
-        self._busy: dict[Future[Result], tuple[loky.ProcessPoolExecutor, Parcel]] = {}
+        self._busy: dict[Future[Result], tuple[loky.ProcessPoolExecutor, PackedRun]] = {}
 
-    def map(self, parcels: Sequence[Parcel]) -> Iterator[tuple[Parcel, Result]]:
-        waiting = list(reversed(parcels))
+    def map(self, jobs: Sequence[PackedRun]) -> Iterator[tuple[PackedRun, Result]]:
+        waiting = list(reversed(jobs))
         while waiting or self._busy:
             while waiting and len(self._busy) < self._count:
                 self._start(waiting.pop())
             for future in wait(self._busy, return_when=FIRST_COMPLETED).done:
-                worker, parcel = self._busy.pop(future)
+                worker, job = self._busy.pop(future)
                 if isinstance(future.exception(), loky.BrokenProcessPool):
                     worker.shutdown(kill_workers=True)
-                    yield parcel, CRASHED
+                    yield job, CRASHED
                 else:
                     self._idle.append(worker)
                     error = future.exception()
-                    yield parcel, future.result() if error is None else Result.of_error(error)
+                    yield job, future.result() if error is None else Result.of_error(error)
 
-    def _start(self, parcel: Parcel) -> None:
-        packed = parcel.pack()
+    def _start(self, job: PackedRun) -> None:
+        packed = job.pack()
         worker = self._idle.pop() if self._idle else _new_worker()
         try:
-            self._busy[worker.submit(carry_out_packed, packed)] = worker, parcel
+            self._busy[worker.submit(carry_out_packed, packed)] = worker, job
         except loky.BrokenProcessPool:  # It died while idle.
-            self._start(parcel)
+            self._start(job)
 
     def close(self) -> None:
         for worker in (*self._idle, *(worker for worker, _ in self._busy.values())):

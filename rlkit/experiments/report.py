@@ -7,22 +7,22 @@ from pathlib import Path
 from typing import Any
 
 from rlkit.experiments import statistics
-from rlkit.experiments.comparison import Arrival, Comparison, Pair, Summary
 from rlkit.experiments.document import Document, Heading, Table, write_csv, write_text
 from rlkit.experiments.figures import save_comparison
+from rlkit.experiments.findings import Arrival, Findings, Pair, Summary
 
 _ROUGH_BELOW = 5
 _MAX_ERROR_LENGTH = 300
 
 
-def describe(comparison: Comparison) -> Document:
+def describe(comparison: Findings) -> Document:
     blocks: list[Heading | Table | str] = []
     for env in comparison.envs:
         blocks += _about_env(comparison, env)
     return Document([*blocks, *_failures(comparison), *_cautions(comparison)])
 
 
-def _about_env(comparison: Comparison, env: str) -> Iterator[Heading | Table | str]:
+def _about_env(comparison: Findings, env: str) -> Iterator[Heading | Table | str]:
     yield Heading(f"{env}, after {comparison.marks[env][-1]:,} steps")
     header = ["Spec", "Runs", "IQM return", "95% interval", "Worst", "Best"]
     rows = [_summary_cells(row) for row in comparison.summary if row.env == env]
@@ -61,7 +61,7 @@ def _pair_cells(pair: Pair) -> list[str]:
     return [pair.first, pair.second, f"{pair.probability:.2f}", interval, f"{pair.p_value:.2g}", verdict]
 
 
-def _failures(comparison: Comparison) -> Iterator[Heading | Table | str]:
+def _failures(comparison: Findings) -> Iterator[Heading | Table | str]:
     if not comparison.failures:
         return
     yield Heading("Failed runs")
@@ -71,7 +71,7 @@ def _failures(comparison: Comparison) -> Iterator[Heading | Table | str]:
     yield Table(["Env", "Spec", "Runs", "Error"], rows)
 
 
-def _cautions(comparison: Comparison) -> Iterator[str]:
+def _cautions(comparison: Findings) -> Iterator[str]:
     seeds, pairs = len(comparison.seeds), len(comparison.pairs)
     if seeds < statistics.FEWEST_SEEDS:
         yield f"An interval needs at least {statistics.FEWEST_SEEDS} seeds."
@@ -91,7 +91,7 @@ def write_report(document: Document, folder: Path) -> None:
     write_text(folder / "report.md", document.as_markdown() + "\n![Learning curves](curves.png)\n")
 
 
-def write_files(comparison: Comparison) -> None:
+def write_files(comparison: Findings) -> None:
     folder = comparison.folder
     write_report(describe(comparison), folder)
     write_csv(folder / "summary.csv", Summary._fields, comparison.summary)
@@ -114,13 +114,13 @@ def write_files(comparison: Comparison) -> None:
     save_comparison(comparison, folder / "curves.png")
 
 
-def _run_rows(comparison: Comparison) -> Iterator[list[Any]]:
+def _run_rows(comparison: Findings) -> Iterator[list[Any]]:
     for run, result in comparison.results.items():
         last = (result.returns[-1], result.seconds[-1]) if result.returns else (None, None)
         yield [*run, *last, *comparison.time_to_threshold(*run), result.error]
 
 
-def _curve_rows(comparison: Comparison, probes: list[str]) -> Iterator[list[Any]]:
+def _curve_rows(comparison: Findings, probes: list[str]) -> Iterator[list[Any]]:
     for run, result in comparison.results.items():
         for mark, mean, probed in zip(comparison.marks[run[0]], result.returns, result.probes, strict=False):
             yield [*run, mark, mean, *map(probed.get, probes)]

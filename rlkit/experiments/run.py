@@ -13,13 +13,13 @@ import gymnasium
 from pydantic import BaseModel, ConfigDict
 
 from rlkit.agent.agent import Agent
-from rlkit.agent.arguments import require_count
 from rlkit.agent.callbacks import Callback
 from rlkit.agent.evaluation import evaluate
-from rlkit.agent.placement import choose_backend, parse_device
 from rlkit.agent.spec import AgentSpec
+from rlkit.core.arguments import require_count
 from rlkit.core.errors import DivergenceError, RlkitError, SpecError
 from rlkit.core.random import derive_seed
+from rlkit.engine.devices import choose_backend, parse_device
 
 EnvRecipe = str | Callable[[], Any]
 Probe = Callable[[Agent], Mapping[str, float]]

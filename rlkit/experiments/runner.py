@@ -11,11 +11,11 @@ from pydantic import ValidationError
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from rlkit.agent.arguments import require_count
+from rlkit.core.arguments import require_count
 from rlkit.core.errors import SpecError
 from rlkit.experiments.cluster import Cluster
 from rlkit.experiments.document import write_text
-from rlkit.experiments.parcel import Parcel
+from rlkit.experiments.packed_run import PackedRun
 from rlkit.experiments.pools import Pool, Processes, ThisProcess
 from rlkit.experiments.run import Result, Run
 
@@ -60,18 +60,18 @@ class Runner:
 
     def results(self, runs: Sequence[Run], activity: str) -> list[Result]:
         """In the order of `runs`. Runs that are the same are carried out once."""
-        parcels = [Parcel(run) for run in runs]
-        distinct = {parcel.key: parcel for parcel in parcels}
+        jobs = [PackedRun(run) for run in runs]
+        distinct = {job.key: job for job in jobs}
         found = {key: result for key in distinct if (result := self._read(key))}
         self._count(activity, total=len(distinct), kept=len(found))
         for result in found.values():
             self._announce(activity, result)
-        if missing := [parcel for key, parcel in distinct.items() if key not in found]:
-            for parcel, result in self._pool.map(missing):
-                found[parcel.key] = result
-                write_text(self._path(parcel.key), result.model_dump_json())
+        if missing := [job for key, job in distinct.items() if key not in found]:
+            for job, result in self._pool.map(missing):
+                found[job.key] = result
+                write_text(self._path(job.key), result.model_dump_json())
                 self._announce(activity, result)
-        return [found[parcel.key] for parcel in parcels]
+        return [found[job.key] for job in jobs]
 
     def _path(self, key: str) -> Path:
         return self._kept / f"{key}.json"

@@ -7,12 +7,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rlkit.agent.arguments import require_count, resolve_seed
 from rlkit.agent.spec import AgentSpec, SpecLike, resolve_spec
+from rlkit.core.arguments import require_count, resolve_seed
 from rlkit.core.errors import ExperimentError, SpecError
 from rlkit.experiments import arguments
-from rlkit.experiments.comparing import run_comparison
-from rlkit.experiments.comparison import Comparison
+from rlkit.experiments.comparing import Comparison, run_comparison
 from rlkit.experiments.document import Document, Heading, Table, write_csv, write_text
 from rlkit.experiments.report import describe, number, write_report
 from rlkit.experiments.run import EnvRecipe, Procedure

@@ -18,7 +18,7 @@ from rlkit.core.errors import RlkitError
 from rlkit.core.files import atomic_write
 from rlkit.core.layout import PLAIN
 from rlkit.core.random import Stream
-from rlkit.envs.actions import MASK_KEY
+from rlkit.envs.spaces.actions import MASK_KEY
 
 OPSET = 18
 OUTPUTS = ("q_values", "action")

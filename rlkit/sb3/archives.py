@@ -15,11 +15,11 @@ import torch
 
 from rlkit.core.errors import CheckpointError
 from rlkit.envs import Spaces
-from rlkit.sb3.engine import Timeline
 from rlkit.sb3.policy_kwargs import OPTIMIZERS
 from rlkit.sb3.saved import Saved
 from rlkit.sb3.settings import Settings
 from rlkit.sb3.space_text import read_space
+from rlkit.sb3.timed_agent import Timeline
 
 _MAX_BYTES = {"data": 64 * 2**20, "policy.pth": 2**31, "policy.optimizer.pth": 2**31}
 _PICKLED = ":serialized:"

@@ -7,8 +7,8 @@ from typing import Any
 from rlkit.agent.agent import Agent
 from rlkit.agent.callbacks import Callback, EpisodeRecord
 from rlkit.core.errors import SpecError
-from rlkit.sb3.engine import Engine
 from rlkit.sb3.reporting import Reporter
+from rlkit.sb3.timed_agent import Engine
 
 _STOCK = "stable_baselines3.common.callbacks"
 _PERIODS = {"CheckpointCallback": "save_freq", "EvalCallback": "eval_freq"}

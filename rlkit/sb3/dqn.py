@@ -13,19 +13,19 @@ import gymnasium
 import torch
 
 from rlkit.agent.agent import Agent
-from rlkit.agent.arguments import require_count
-from rlkit.agent.checkpoint import blaming
+from rlkit.checkpoint.contents import blaming
+from rlkit.core.arguments import require_count
 from rlkit.core.errors import EnvError, SpecError
 from rlkit.envs import Spaces
 from rlkit.sb3 import files, unsupported
 from rlkit.sb3.callbacks import Bridge, FinishRollout, FinishUpdates, needs_their_logger, sort_callbacks
-from rlkit.sb3.engine import Engine, Timeline
 from rlkit.sb3.files import PathOrFile
 from rlkit.sb3.policy import Policy, QNetwork
 from rlkit.sb3.replay import Replay, ReplayView
 from rlkit.sb3.reporting import Reporter
 from rlkit.sb3.saved import Saved, write_model
 from rlkit.sb3.settings import Settings
+from rlkit.sb3.timed_agent import Engine, Timeline
 from rlkit.sb3.vec_env import Source
 
 

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
-from rlkit.components.convolutions import nature_layers
-from rlkit.components.features import OneHot
 from rlkit.core.context import Context
 from rlkit.core.data import Observation, leaves_of, observation_of
 from rlkit.core.errors import SpecError
+from rlkit.parts.networks.convolutions import nature_layers
+from rlkit.parts.networks.features import OneHot
 
 
 class NatureCnn(nn.Module):

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
-from rlkit.agent.archive import Archive, write_archive
-from rlkit.agent.checkpoint import blaming
+from rlkit.checkpoint.archive import Archive, write_archive
+from rlkit.checkpoint.contents import blaming
 from rlkit.core.errors import CheckpointError
 from rlkit.sb3.archives import read_archive
 from rlkit.sb3.replay import Replay

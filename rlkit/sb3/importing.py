@@ -4,7 +4,7 @@ from contextlib import closing
 from pathlib import Path
 
 from rlkit.agent.agent import Agent
-from rlkit.agent.checkpoint import blaming
+from rlkit.checkpoint.contents import blaming
 from rlkit.envs import open_envs
 from rlkit.sb3.dqn import engine_for
 from rlkit.sb3.files import read_saved

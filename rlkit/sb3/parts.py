@@ -8,10 +8,10 @@ from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, Positi
 from pydantic.json_schema import SkipJsonSchema
 from torch import nn
 
-from rlkit.components.networks import Mlp
 from rlkit.core.context import Context
 from rlkit.core.errors import SpecError
 from rlkit.core.layout import PLAIN
+from rlkit.parts.networks.neural import Mlp
 from rlkit.sb3.extractors import Combined, Encoder, NatureCnn
 from rlkit.specs.hook import Contribution, hookimpl
 from rlkit.specs.slots import ScheduleSpec

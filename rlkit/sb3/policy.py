@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from rlkit.agent.agent import Agent
-from rlkit.components.heads import Plain
-from rlkit.components.networks import Head
 from rlkit.core.context import Ledger
 from rlkit.core.data import leaves_of, observation_of
 from rlkit.core.errors import SpecError
 from rlkit.core.random import Stream
+from rlkit.parts.networks.heads import Plain
+from rlkit.parts.networks.neural import Head
 from rlkit.sb3.images import arranged, images_of, subspaces
 from rlkit.sb3.parts import Network
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rlkit.agent.archive import write_archive
-from rlkit.agent.checkpoint import Contents
+from rlkit.checkpoint.archive import write_archive
+from rlkit.checkpoint.contents import Contents
 from rlkit.core.errors import CheckpointError
 from rlkit.envs import Spaces
-from rlkit.sb3.engine import Engine, Timeline
+from rlkit.sb3.timed_agent import Engine, Timeline
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rlkit.envs.fields import MAX_NUMBERS
+from rlkit.envs.spaces.fields import MAX_NUMBERS
 
 _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*(?:e[-+]?\d+)?|inf)|True|False")
 _DICT_ENTRY = re.compile(r"""(?:'([^']{0,1000})'|"([^"]{0,1000})")[:,] ([A-Za-z]+)\(""")

@@ -84,7 +84,7 @@ def load_plugin(name: str) -> Plugin:
 
 @cache
 def _built_in() -> Plugin:
-    contents = _read_hook(BUILT_IN, importlib.import_module("rlkit.components.catalogue"))
+    contents = _read_hook(BUILT_IN, importlib.import_module("rlkit.parts.catalogue"))
     return Plugin(BUILT_IN, "rlkit-agents", metadata.version("rlkit-agents"), *contents)
 
 

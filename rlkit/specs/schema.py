@@ -5,8 +5,9 @@ from typing import Any
 from pydantic.json_schema import models_json_schema
 
 from rlkit.specs.registry import kinds
+from rlkit.specs.slot_field import SLOT_MARKER
 from rlkit.specs.slots import SLOTS, ScheduleSpec
-from rlkit.specs.spec import SLOT_MARKER, Spec
+from rlkit.specs.spec import Spec
 
 
 def json_schema(root: type[Spec]) -> dict[str, Any]:

@@ -1,16 +1,13 @@
-"""The base of every spec, and the open union that makes a field a slot."""
+"""The base of every spec."""
 
 import difflib
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, ClassVar, Self, TypeAlias, TypeVar, get_args
+from typing import Any, ClassVar, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator, model_validator
 from pydantic.fields import FieldInfo
-from pydantic_core import core_schema
 
 from rlkit.core.errors import SpecError
-
-SLOT_MARKER = "x-slot"
 
 
 def suggest(name: object, known: Iterable[str]) -> str:
@@ -86,30 +83,8 @@ class PartSpec(Spec):
         return {"kind": shorthand} if isinstance(shorthand, str) else shorthand
 
 
-class _OpenUnion:
-    """Validates a slot by looking its `kind` up, and dumps it by the type that it really has."""
-
-    def __get_pydantic_core_schema__(self, annotation: Any, handler: Any) -> core_schema.CoreSchema:
-        from rlkit.specs.registry import resolve_part
-
-        base = (get_args(annotation) or [annotation])[0]
-
-        def validate(value: Any) -> PartSpec | None:
-            return None if value is None else resolve_part(base, value)
-
-        def dump(part: PartSpec | None, info: Any) -> Any:
-            return None if part is None else part.model_dump(mode=info.mode)
-
-        return core_schema.no_info_plain_validator_function(
-            validate,
-            serialization=core_schema.plain_serializer_function_ser_schema(dump, info_arg=True),
-            metadata={"pydantic_js_functions": [lambda *_: {SLOT_MARKER: base.slot}]},
-        )
-
-
-T = TypeVar("T")
-Slot: TypeAlias = Annotated[T, _OpenUnion()]
-"""`Slot[TargetSpec]` is a field that takes any target rule: as a spec object, a dict or a kind."""
+class SlotMark:
+    """In a field's metadata, it makes the field a slot."""
 
 
 def parts_of(spec: Spec) -> Iterable[PartSpec]:
@@ -121,7 +96,7 @@ def parts_of(spec: Spec) -> Iterable[PartSpec]:
 
 
 def _is_slot(field: FieldInfo) -> bool:
-    return any(isinstance(item, _OpenUnion) for item in field.metadata)
+    return any(isinstance(item, SlotMark) for item in field.metadata)
 
 
 def _admits_booleans(annotation: Any) -> bool:

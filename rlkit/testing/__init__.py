@@ -3,10 +3,10 @@
 from rlkit.testing import strategies
 from rlkit.testing.checks.agents import assert_compiled_equals_eager
 from rlkit.testing.checks.rules import targets
-from rlkit.testing.hosts import small_spec
 from rlkit.testing.mdp import RandomMDP
 from rlkit.testing.promises import ConformanceError, NotApplicable
 from rlkit.testing.strategies import Row
+from rlkit.testing.subject import small_spec
 from rlkit.testing.suite import Check, conformance_checks, conformance_tests
 from rlkit.testing.truth import GroundTruth, compare_with_truth, ground_truth
 

@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args
 import gymnasium
 import numpy as np
 
-from rlkit.agent.arguments import require_count
+from rlkit.core.arguments import require_count
 from rlkit.core.errors import SpecError
 from rlkit.specs.spec import suggest
 

@@ -14,7 +14,7 @@ from rich.pretty import pretty_repr
 from torch import Tensor
 
 from rlkit.core.errors import RlkitError
-from rlkit.testing.hosts import Subject
+from rlkit.testing.subject import Subject
 
 F = TypeVar("F", bound=Callable[..., None])
 # Hypothesis would shrink for up to five minutes.

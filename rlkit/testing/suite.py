@@ -8,15 +8,15 @@ from typing import Any, TypeAlias
 
 from pydantic import ValidationError
 
-from rlkit.agent.arguments import require_count
 from rlkit.agent.spec import AgentSpec, SpecLike, preset, resolve_spec
+from rlkit.core.arguments import require_count
 from rlkit.core.errors import SpecError
 from rlkit.specs.files import explain
 from rlkit.specs.plugins import BUILT_IN, Plugin, is_installed, load_plugin, owner_name, require_plugin
 from rlkit.specs.spec import PartSpec, parts_of, suggest
 from rlkit.testing.checks import PROMISES
-from rlkit.testing.hosts import Subject
 from rlkit.testing.promises import ConformanceError, NotApplicable
+from rlkit.testing.subject import Subject
 
 Checkable: TypeAlias = PartSpec | type[PartSpec] | str
 EXAMPLES = 25

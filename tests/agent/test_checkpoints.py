@@ -21,7 +21,7 @@ import torch
 
 import rlkit
 from rlkit import parts
-from rlkit.agent.archive import Archive, write_archive
+from rlkit.checkpoint.archive import Archive, write_archive
 from tests.agent.toys import CHAIN_Q, Chain, same_weights, small_spec, table_spec
 
 FULL = bool(os.environ.get("RLKIT_FULL"))
@@ -154,7 +154,7 @@ def test_a_newer_format_a_wrong_env_and_a_wrong_file_each_get_their_own_message(
     with pytest.raises(parts.CheckpointError, match="not an rlkit checkpoint"):
         load(__file__)
     with monkeypatch.context() as patch:
-        patch.setattr("rlkit.agent.archive.FORMAT", 2)
+        patch.setattr("rlkit.checkpoint.archive.FORMAT", 2)
         rewritten(saved)
     with pytest.raises(parts.CheckpointError, match=r"format 2.*Upgrade rlkit$"):
         load(saved)

@@ -9,10 +9,10 @@ import pytest
 import torch
 
 import rlkit
-from rlkit.agent.model import Model
-from rlkit.agent.placement import gains_from_gpu
-from rlkit.agent.training import Training
 from rlkit.backends.cuda_graph import CudaGraphBackend, check_capturable
+from rlkit.engine.actor import Model
+from rlkit.engine.devices import gains_from_gpu
+from rlkit.engine.trainer import Training
 from rlkit.envs import open_envs
 from rlkit.parts import Context
 from tests.agent.toys import same_weights, small_spec

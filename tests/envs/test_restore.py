@@ -8,7 +8,8 @@ from gymnasium import spaces
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from rlkit.core.errors import CheckpointError
-from rlkit.envs import atari, journal, open_envs, opening
+from rlkit.envs import journal, open_envs, opening
+from rlkit.envs.drivers import atari
 from tests.envs.toys import KINDS, Count, Scripted, Walk
 
 

@@ -1,13 +1,13 @@
 import pytest
 
-from rlkit.experiments import parcel
+from rlkit.experiments import packed_run
 
 
 @pytest.fixture
 def carried_out(monkeypatch):
     """The runs that are really carried out in this process."""
-    runs, carry_out = [], parcel.carry_out
-    monkeypatch.setattr(parcel, "carry_out", lambda run: runs.append(run) or carry_out(run))
+    runs, carry_out = [], packed_run.carry_out
+    monkeypatch.setattr(packed_run, "carry_out", lambda run: runs.append(run) or carry_out(run))
     return runs
 
 

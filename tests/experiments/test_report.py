@@ -9,7 +9,7 @@ import pytest
 from markdown_it import MarkdownIt
 from matplotlib.text import Text
 
-from rlkit.experiments.comparison import Comparison
+from rlkit.experiments.comparing import Comparison
 from rlkit.experiments.figures import save_comparison
 from rlkit.experiments.report import write_files
 from rlkit.experiments.run import Result

@@ -7,7 +7,7 @@ import pytest
 import rlkit
 from rlkit.cli import main
 from rlkit.core.errors import ExperimentError, SpecError
-from rlkit.experiments import parcel
+from rlkit.experiments import packed_run
 from rlkit.experiments.run import Procedure, Result, Run
 from rlkit.experiments.space import Space
 from rlkit.parts import Backup, TargetSpec
@@ -43,7 +43,7 @@ def pretended(monkeypatch):
         pruned = any(floor is not None and score < floor for floor in run.floors)
         return Result(returns=[score] * 4, seconds=[1] * 4, probes=[{}] * 4, pruned=pruned)
 
-    monkeypatch.setattr(parcel, "carry_out", pretend)
+    monkeypatch.setattr(packed_run, "carry_out", pretend)
     return runs
 
 
@@ -62,7 +62,7 @@ def test_it_writes_the_best_spec_and_scores_it_on_fresh_seeds(tune, carried_out,
 def test_a_run_stops_at_the_first_floor_that_its_best_return_is_below():
     procedure = Procedure(20, 4, 2, None, None, "cpu", "eager")
     for spec, points in ((IDLER, 2), (LEARNER, 4)):
-        result = parcel.carry_out(Run(spec, Bandit, 0, procedure, floors=(None, 0.5, 0.5, None)))
+        result = packed_run.carry_out(Run(spec, Bandit, 0, procedure, floors=(None, 0.5, 0.5, None)))
         assert (len(result.returns), result.pruned) == (points, points < 4)
 
 
@@ -81,7 +81,7 @@ def test_the_search_closes_in_and_spends_one_seed_on_a_poor_trial(tune, pretende
 def test_a_study_that_is_cut_short_or_extended_is_the_same_study(tune, pretended, tmp_path, monkeypatch):
     study = partial(tune, LEARNER.replace(gamma=0.7), Bandit, GAMMA)
     study(trials=18, out=tmp_path / "whole")
-    whole, pretend = list(pretended), parcel.carry_out
+    whole, pretend = list(pretended), packed_run.carry_out
     pretended.clear()
 
     def interrupted(run):
@@ -90,7 +90,7 @@ def test_a_study_that_is_cut_short_or_extended_is_the_same_study(tune, pretended
         return pretend(run)
 
     with monkeypatch.context() as patch:
-        patch.setattr(parcel, "carry_out", interrupted)
+        patch.setattr(packed_run, "carry_out", interrupted)
         with pytest.raises(KeyboardInterrupt):
             study(trials=18)
     study(trials=18)

@@ -45,7 +45,7 @@ BREAKAGES = {
 
 
 def assert_the_rest_works():
-    assert rlkit.AgentSpec(target="double").target.__module__ == "rlkit.components.rules"
+    assert rlkit.AgentSpec(target="double").target.__module__ == "rlkit.parts.rules"
     assert rlkit.preset("good.agent").target.__module__ == "fake_good"
     assert "good.rule" in str(rlkit.AgentSpec.model_json_schema())
     assert (

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import rlkit
 from rlkit import AgentSpec, parts
-from rlkit.components.presets import PRESETS
+from rlkit.parts.presets import PRESETS
 
 unit = st.floats(0, 1)
 widths = st.lists(st.integers(1, 512), max_size=3)

@@ -20,9 +20,9 @@ from rlkit.core.weights import flat_weights
 from rlkit.specs.registry import resolve_part
 from rlkit.specs.slots import SLOTS
 from rlkit.specs.spec import parts_of
-from rlkit.testing.drill import PATIENCE
-from rlkit.testing.hosts import Subject
 from rlkit.testing.promises import NotApplicable, Promises, require
+from rlkit.testing.scripted_training import PATIENCE
+from rlkit.testing.subject import Subject
 
 of_every_spec = Promises(*SLOTS)
 promise = Promises(*(slot for slot in SLOTS if slot != "schedule"))

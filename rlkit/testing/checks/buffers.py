@@ -14,10 +14,10 @@ from torch import Tensor
 
 from rlkit.core.data import Batch, leaves_of, map_tensors
 from rlkit.testing import strategies
-from rlkit.testing.hosts import Subject, with_capacity
 from rlkit.testing.promises import Promises, require, require_shape
 from rlkit.testing.replay_model import GAMMA, Drawn, ListReplay, Record
 from rlkit.testing.strategies import History
+from rlkit.testing.subject import Subject, with_capacity
 
 promise = Promises("buffer", history=strategies.histories())
 _BATCH, _LARGE_BATCH, _ROOMY = 16, 1024, 192

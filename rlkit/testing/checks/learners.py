@@ -11,17 +11,17 @@ from torch import Tensor
 
 from rlkit.core.data import Batch, Transition
 from rlkit.testing import strategies
-from rlkit.testing.drill import Drill, script
-from rlkit.testing.hosts import Subject
 from rlkit.testing.promises import NotApplicable, Promises, require, require_close
+from rlkit.testing.scripted_training import ScriptedTraining, script
+from rlkit.testing.subject import Subject
 
 promise = Promises("learner", cost=12, seed=strategies.seeds(), n_steps=st.sampled_from([3, 1]))
 _ENVS = 4
 
 
 @lru_cache(maxsize=4)
-def _usual(subject: Subject, seed: int, n_steps: int) -> Drill:
-    return Drill(subject, script(subject, seed, _ENVS), n_steps).run_until_learning()
+def _usual(subject: Subject, seed: int, n_steps: int) -> ScriptedTraining:
+    return ScriptedTraining(subject, script(subject, seed, _ENVS), n_steps).run_until_learning()
 
 
 def _variant(
@@ -30,11 +30,11 @@ def _variant(
     n_steps: int,
     change: Callable[[Transition], dict[str, Any]] = lambda _: {},
     **options: Any,
-) -> Drill:
+) -> ScriptedTraining:
     """As long as the usual run, with some columns of the script changed."""
     cycle = script(subject, seed, _ENVS)
-    drill = Drill(subject, cycle._replace(**change(cycle)), n_steps, **options)
-    return drill.run(_usual(subject, seed, n_steps).time)
+    training = ScriptedTraining(subject, cycle._replace(**change(cycle)), n_steps, **options)
+    return training.run(_usual(subject, seed, n_steps).time)
 
 
 def _scrambled(column: Any, where: Tensor) -> Tensor:
@@ -44,7 +44,7 @@ def _scrambled(column: Any, where: Tensor) -> Tensor:
     )
 
 
-def _require_same_weights(first: Drill, second: Drill, cause: str) -> None:
+def _require_same_weights(first: ScriptedTraining, second: ScriptedTraining, cause: str) -> None:
     gap = (first.weights - second.weights).abs().max()
     require(gap < 1e-6, cause + " changes the weights by up to {}", gap)
 
@@ -54,10 +54,10 @@ def _require_replay(subject: Subject) -> None:
         raise NotApplicable("the learner has no replay")
 
 
-def _fits(drill: Drill) -> list[Any]:
-    if not drill.objective.fits:
+def _fits(training: ScriptedTraining) -> list[Any]:
+    if not training.objective.fits:
         raise NotApplicable("the learner never calls Objective.loss")
-    return drill.objective.fits
+    return training.objective.fits
 
 
 @promise()
@@ -125,7 +125,7 @@ def importance_weights_scale_the_loss(subject: Subject, seed: int, n_steps: int)
     """A row with a weight of zero teaches nothing."""
     _require_replay(subject)
 
-    def run(extra: float) -> Drill:
+    def run(extra: float) -> ScriptedTraining:
         def alter(batch: Batch) -> Batch:
             return batch._replace(weight=1.0 - batch.action, reward=batch.reward + extra * batch.action)
 
@@ -151,13 +151,13 @@ def the_replay_ratio_does_not_depend_on_n_envs(subject: Subject, seed: int, n_st
     """The same number of steps gives about the same number of updates, with two envs or with eight."""
     _require_replay(subject)
     start = _usual(subject, seed, n_steps).context.clock.steps
-    many = Drill(subject, script(subject, seed, 8), n_steps)
-    few = Drill(subject, script(subject, seed, 2), n_steps)
+    many = ScriptedTraining(subject, script(subject, seed, 8), n_steps)
+    few = ScriptedTraining(subject, script(subject, seed, 2), n_steps)
     counts = []
-    for drill in (many, few):
-        while drill.context.clock.steps < max(start + 16, many.context.clock.steps):
-            drill.step()
-        counts.append(drill.buffer.samples)
+    for training in (many, few):
+        while training.context.clock.steps < max(start + 16, many.context.clock.steps):
+            training.step()
+        counts.append(training.buffer.samples)
     message = (
         f"after {many.context.clock.steps:,} steps, eight envs drew {counts[0]} batches, and two {counts[1]}"
     )
@@ -167,6 +167,6 @@ def the_replay_ratio_does_not_depend_on_n_envs(subject: Subject, seed: int, n_st
 @promise()
 def a_diverging_loss_is_reported_and_not_applied(subject: Subject, seed: int, n_steps: int) -> None:
     """A loss that is not finite goes to `context.losses`, and the weights stay finite."""
-    drill = _variant(subject, seed, n_steps, lambda t: {"reward": torch.full_like(t.reward, math.inf)})
-    require(drill.weights.isfinite(), "after infinite rewards the weights are {}", drill.weights)
-    require(not math.isfinite(drill.context.losses.seen[0]), "context.losses never saw the infinite loss")
+    training = _variant(subject, seed, n_steps, lambda t: {"reward": torch.full_like(t.reward, math.inf)})
+    require(training.weights.isfinite(), "after infinite rewards the weights are {}", training.weights)
+    require(not math.isfinite(training.context.losses.seen[0]), "context.losses never saw the infinite loss")

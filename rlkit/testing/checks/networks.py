@@ -13,8 +13,8 @@ from rlkit.core.errors import SpecError, TooLargeError
 from rlkit.core.random import Stream
 from rlkit.core.weights import in_training, trainable
 from rlkit.testing import strategies
-from rlkit.testing.hosts import Subject
 from rlkit.testing.promises import NotApplicable, Promises, require, require_close, require_shape
+from rlkit.testing.subject import Subject
 
 promise = Promises(
     *("network", "head", "layer", "value"),

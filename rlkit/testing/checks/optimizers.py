@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from rlkit.testing import strategies
-from rlkit.testing.hosts import Subject
 from rlkit.testing.promises import Promises, require, require_close
+from rlkit.testing.subject import Subject
 
 promise = Promises("optimizer")
 _START = (1.0, 0.0, -2.0)

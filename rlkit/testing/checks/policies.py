@@ -7,8 +7,8 @@ from torch import Tensor
 
 from rlkit.core.backup import hide_illegal
 from rlkit.testing import strategies
-from rlkit.testing.hosts import Subject, same_draws
 from rlkit.testing.promises import Promises, require, require_close, require_shape
+from rlkit.testing.subject import Subject, same_draws
 
 promise = Promises("policy")
 Choice = tuple[list[float], list[bool]]

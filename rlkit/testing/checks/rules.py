@@ -8,18 +8,18 @@ import gymnasium
 import torch
 from torch import Tensor
 
-from rlkit.components.policies import EpsilonGreedy
-from rlkit.components.values import Scalar
 from rlkit.core.backup import ILLEGAL, Backup, RuleInputs
 from rlkit.core.context import Context
 from rlkit.core.data import Batch
 from rlkit.core.objective import Objective
 from rlkit.core.protocols import TargetRule
+from rlkit.parts.policies import EpsilonGreedy
+from rlkit.parts.values import Scalar
 from rlkit.specs.slots import TargetSpec
 from rlkit.testing import strategies
-from rlkit.testing.hosts import Subject, same_draws
 from rlkit.testing.promises import Promises, require, require_close, require_shape
 from rlkit.testing.strategies import Row
+from rlkit.testing.subject import Subject, same_draws
 
 promise = Promises("target")
 

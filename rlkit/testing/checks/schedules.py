@@ -4,8 +4,8 @@ import math
 from numbers import Real
 
 from rlkit.testing import strategies
-from rlkit.testing.hosts import Subject
 from rlkit.testing.promises import Promises, require
+from rlkit.testing.subject import Subject
 
 promise = Promises("schedule")
 

@@ -5,12 +5,12 @@ import torch
 from hypothesis import strategies as st
 from torch import Tensor, nn
 
-from rlkit.agent.model import Model
 from rlkit.core.weights import flat_weights
+from rlkit.engine.actor import Model
 from rlkit.specs.slots import LearnerParts
 from rlkit.testing import strategies
-from rlkit.testing.hosts import Subject, small_spec
 from rlkit.testing.promises import NotApplicable, Promises, require
+from rlkit.testing.subject import Subject, small_spec
 
 promise = Promises("sync", cost=8)
 _PATIENCE, _EPISODE = 200_000, 10

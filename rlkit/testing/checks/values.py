@@ -9,8 +9,8 @@ from rlkit.core.backup import pick
 from rlkit.core.data import Atoms, Batch, Loss
 from rlkit.core.objective import Objective
 from rlkit.testing import strategies
-from rlkit.testing.hosts import Subject
 from rlkit.testing.promises import Promises, require, require_close, require_shape
+from rlkit.testing.subject import Subject
 
 promise = Promises("value", cost=2)
 Mixture = list[tuple[float, float]]

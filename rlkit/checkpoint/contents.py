@@ -1,0 +1,65 @@
+"""What a checkpoint holds."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt, ValidationError
+
+from rlkit.agent.spec import AgentSpec
+from rlkit.checkpoint.archive import Archive, write_archive
+from rlkit.core.errors import CheckpointError, RlkitError
+from rlkit.specs.files import explain
+from rlkit.specs.plugins import BUILT_IN, is_installed, load_plugin, owner_name
+from rlkit.specs.spec import parts_of
+
+
+class Contents(BaseModel):
+    """The top of a checkpoint's state tree."""
+
+    model_config = ConfigDict(strict=True, frozen=True)
+
+    versions: dict[str, str]
+    """Of rlkit and of each plugin that the spec names, by distribution."""
+    spec: dict[str, Any]
+    spaces: dict[str, Any]
+    env_id: str | None
+    n_envs: PositiveInt
+    seed: NonNegativeInt
+    steps: NonNegativeInt
+    episodes: NonNegativeInt
+    own_encoder: bool
+    model: dict[str, Any]
+    training: dict[str, Any] | None
+    """None in a weights-only file."""
+
+
+def versions_for(spec: AgentSpec) -> dict[str, str]:
+    names = {BUILT_IN, *(owner_name(part.kind) for part in parts_of(spec))}
+    plugins = [load_plugin(name) for name in sorted(names) if is_installed(name)]
+    return {plugin.owner: plugin.version for plugin in plugins}
+
+
+def write_checkpoint(path: str | os.PathLike[str], contents: Contents) -> None:
+    write_archive(path, dict(contents))
+
+
+def read_checkpoint(path: str | os.PathLike[str]) -> Contents:
+    """The verified contents. Their arrays are still on disk."""
+    tree = Archive(path).tree
+    with blaming(path):
+        return Contents.model_validate(tree)
+
+
+@contextmanager
+def blaming(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Name the file in any error that its contents cause."""
+    try:
+        yield
+    except ValidationError as error:
+        raise CheckpointError(f"cannot load {path}: {explain(error)}") from None
+    except RlkitError as error:
+        raise type(error)(f"cannot load {path}: {error}") from None
+    except (LookupError, TypeError, AttributeError) as error:
+        raise CheckpointError(f"cannot load {path}: its state does not fit its spec ({error!r})") from error

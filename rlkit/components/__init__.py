@@ -1,1 +1,0 @@
-"""The built-in parts, one file for each slot."""

@@ -1,0 +1,1 @@
+"""What acts and learns. It knows tensors and a clock, and nothing of envs or files."""

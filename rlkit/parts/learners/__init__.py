@@ -1,0 +1,1 @@
+"""Learners, their optimisers and their target networks."""

@@ -1,0 +1,49 @@
+"""Gradient descent on a network: the part that every neural learner shares."""
+
+import torch
+from pydantic import PositiveFloat
+from torch import Tensor, nn
+
+from rlkit.core.context import Context
+from rlkit.core.data import Atoms, Batch
+from rlkit.core.objective import Objective
+from rlkit.core.weights import flat_weights, in_training, trainable
+from rlkit.parts.learners.optimizers import Adam
+from rlkit.parts.schedules import Constant
+from rlkit.specs.slot_field import Slot
+from rlkit.specs.slots import LearnerSpec, OptimizerSpec, ScheduleSpec
+
+
+class DescentSpec(LearnerSpec):
+    """The fields of any learner that uses `Descent`."""
+
+    optimizer: Slot[OptimizerSpec] = Adam()
+    """How a gradient moves the weights."""
+    learning_rate: Slot[ScheduleSpec] = Constant(value=5e-4)
+    """A number or a schedule."""
+    max_grad_norm: PositiveFloat | None = 10.0
+    """A longer gradient is scaled down to this length; null never clips."""
+
+
+class Descent:
+    def __init__(self, context: Context, spec: DescentSpec, network: nn.Module, objective: Objective) -> None:
+        self._network, self._objective, self._max_norm = network, objective, spec.max_grad_norm
+        self._parameters = trainable(network)
+        self._optimizer = context.build("optimizer", spec.optimizer, flat_weights(network))
+        self._learning_rate = context.scheduled(spec.learning_rate)
+        self._losses = context.losses
+
+    def fit(self, batch: Batch, target: Atoms) -> Tensor:
+        """Traced. One step on the loss of `batch` against `target`. Returns each row's error `[B]`."""
+        with in_training(self._network):
+            loss, errors = self._objective.loss(self._network(batch.obs), batch, target)
+            gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+        gradient = torch.cat([part.reshape(-1) for part in gradients])
+        norm = (gradient * gradient).sum().sqrt()
+        if self._max_norm is not None:
+            gradient.mul_((self._max_norm / (norm + 1e-6)).clamp(max=1))
+        # A gradient that is not finite stops the run, through the meter, and never reaches the weights.
+        finite = norm < torch.inf
+        self._losses.add(torch.where(finite, loss.detach(), torch.nan))
+        self._optimizer.step(gradient.masked_fill_(~finite, 0.0), self._learning_rate)
+        return errors

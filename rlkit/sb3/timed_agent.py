@@ -1,0 +1,234 @@
+"""The agent behind a model, and how Stable-Baselines3's notion of a run maps onto its clock."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import BaseModel, Field, NonNegativeInt
+from torch import Tensor
+
+from rlkit.agent.agent import Agent
+from rlkit.core.arguments import resolve_seed
+from rlkit.core.clock import Clock
+from rlkit.core.context import Ledger
+from rlkit.core.errors import CheckpointError, TooLargeError
+from rlkit.core.random import derive_seed
+from rlkit.envs import Envs, Spaces, open_envs
+from rlkit.sb3.images import channels_last_in
+from rlkit.sb3.parts import Progress
+from rlkit.sb3.policy import Policy
+from rlkit.sb3.replay import Replay
+from rlkit.sb3.settings import Settings
+from rlkit.sb3.vec_env import Source
+
+_OPTIMIZER = "training.learner.optimizer."
+_TORCH_MOMENTS = {
+    "exp_avg": "mean",
+    "exp_avg_sq": "square",
+    "grad_avg": "mean",
+    "square_avg": "square",
+    "momentum_buffer": "velocity",
+}
+
+
+class Timeline(BaseModel):
+    """Where a model stands. An agent's clock never goes back, so `num_timesteps` counts from an origin."""
+
+    steps: NonNegativeInt = 0
+    episodes: NonNegativeInt = 0
+    origin_steps: NonNegativeInt = 0
+    origin_episodes: NonNegativeInt = 0
+    total_timesteps: NonNegativeInt = 0
+    updates: NonNegativeInt = 0
+    exploration_rate: float = Field(default=0.0, ge=0, le=1)
+
+
+class Engine:
+    """An agent for fixed settings and envs. A change of either makes a new engine, with this one's state.
+
+    With no `source`, the agent is built for `spaces` and only predicts.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        view: Spaces,
+        start: Timeline,
+        device: str | torch.device,
+        source: Source | None,
+        spaces: Spaces | None = None,
+        n_envs: int = 1,
+    ) -> None:
+        self.settings, self.view, self.source, self.line = settings, view, source, start.model_copy()
+        seed = resolve_seed(settings.seed)
+        if start.steps:  # Going on must not repeat the random numbers and the episodes of the beginning.
+            seed = derive_seed(seed, f"from step {start.steps}") >> 32
+        envs = _open_without_masks(source, seed) if source else None
+        spaces, n_envs = (envs.spaces, envs.n_envs) if envs else (spaces or view, n_envs)
+        spec = settings.spec(view.observation_space, channels_last_in(spaces, view), n_envs)
+        extractor = settings.policy_kwargs.own_extractor(settings.policy, view.observation_space, seed)
+        clock = Clock(start.steps, start.episodes)
+        self.agent = agent = Agent.for_spaces(spaces, spec, seed, clock, device, settings.backend, extractor)
+        assert isinstance(spec.exploration, Progress)
+        self._exploration = spec.exploration
+        self.hold_exploration(start.exploration_rate)
+        self._waiting_replay: Replay | None = None
+        self._moments: dict[str, Tensor] = {}
+        if envs is None:
+            agent.attachment.n_envs, ledger = n_envs, Ledger()
+            target = agent.model.copy_network(replace(agent.model.context, ledger=ledger))
+        else:
+            try:
+                ledger = agent.attachment.attach(envs).training.context.ledger
+            except TooLargeError as error:
+                raise TooLargeError(str(error).replace("buffer.capacity", "buffer_size")) from None
+            target = ledger.parts["training.learner.target"].network
+            for path, part in ledger.state.items():
+                if path.startswith(_OPTIMIZER):
+                    self._moments[path.removeprefix(_OPTIMIZER)] = part.state_dict()["data"]
+        self.policy = Policy(agent, target, ledger)
+
+    @property
+    def num_timesteps(self) -> int:
+        return self.agent.num_timesteps - self.line.origin_steps
+
+    @property
+    def num_episodes(self) -> int:
+        return self.agent.num_episodes - self.line.origin_episodes
+
+    @property
+    def num_updates(self) -> int:
+        return self.line.updates + (self.agent.loop.training.losses.count if self.source else 0)
+
+    @property
+    def exploration_rate(self) -> float:
+        """The schedule's own level, also while actions are still random."""
+        schedule, now = self._exploration, self.agent.num_timesteps
+        if now < schedule.random_until:
+            schedule = schedule.model_copy(update={"random_until": 0})
+        return schedule.level(now)
+
+    def hold_exploration(self, rate: float) -> None:
+        """Until the next `aim`."""
+        self._exploration.levels, self._exploration.random_until = (rate,), 0
+
+    def now(self) -> Timeline:
+        counts = {"steps": self.agent.num_timesteps, "episodes": self.agent.num_episodes}
+        return self.line.model_copy(
+            update={**counts, "updates": self.num_updates, "exploration_rate": self.exploration_rate}
+        )
+
+    def aim(self, total_timesteps: int, restart: bool) -> int:
+        """Set the schedules for a run, and return its steps: whole rollouts, up to or past the total."""
+        agent, line, settings = self.agent, self.line, self.settings
+        self.policy.eval()
+        self._start_rollout()
+        now = agent.num_timesteps
+        if restart:
+            assert self.source is not None
+            agent.loop.envs_are_stale |= self.source.allows_early_resets
+            line.origin_steps, line.origin_episodes = now, agent.num_episodes
+        line.total_timesteps = self.num_timesteps + total_timesteps
+        starts = line.origin_steps + settings.learning_starts
+        learner: Any = agent.loop.training.learner
+        learner.load_state_dict({"starts_after": starts, "last_round": now})
+
+        exploration = self._exploration
+        exploration.levels = (settings.exploration_initial_eps, settings.exploration_final_eps)
+        exploration.origin, exploration.random_until = line.origin_steps, starts
+        exploration.duration = settings.exploration_fraction * line.total_timesteps
+        if isinstance(rate := getattr(agent.spec.learner, "learning_rate", None), Progress):
+            rate.origin, rate.duration = line.origin_steps, float(line.total_timesteps)
+        return total_timesteps + -total_timesteps % settings.steps_per_round(agent.n_envs)
+
+    def _start_rollout(self) -> None:
+        """Rounds fall on multiples of the agent's clock, so it skips the rest of an interrupted rollout."""
+        agent, (frequency, unit) = self.agent, self.settings.train_freq
+        context = agent.loop.training.context
+        steps = -agent.num_timesteps % self.settings.steps_per_round(agent.n_envs)
+        episodes = -agent.num_episodes % frequency if unit == "episode" else 0
+        context.clock.steps += steps
+        context.clock.episodes += episodes
+        self.line.origin_steps += steps
+        self.line.origin_episodes += episodes
+        rounds: Any = context.ledger.state["training.learner.rounds"]
+        rounds.due()  # A skipped rollout earns no updates.
+
+    def lend_env(self) -> Any:
+        if self.source is None:
+            return None
+        if not self.source.is_shared:
+            envs = self.agent.loop.training.envs
+            envs.is_shared = self.source.is_shared = True
+            envs.leave()
+        return self.source.vec_env
+
+    @property
+    def replay(self) -> Replay | None:
+        return Replay.of(self.agent, self.settings.buffer_size) if self.source else self._waiting_replay
+
+    def take_replay(self, replay: Replay | None) -> None:
+        if self.source is None:
+            self._waiting_replay = replay
+        elif replay is not None:
+            replay.pour_into(self.agent)
+
+    def parameters(self) -> dict[str, dict[str, Any]]:
+        return {"policy": self.policy.state_dict(), "policy.optimizer": dict(self._moments)}
+
+    def take_parameters(self, parameters: Mapping[str, Any], exact: bool = True) -> None:
+        """Those of another engine, or of Stable-Baselines3."""
+        names = {"policy", "policy.optimizer"}
+        if parameters.keys() - names or (exact and "policy" not in parameters):
+            raise CheckpointError(f"parameters are named {sorted(names)}, not {list(parameters)}")
+        self._take_weights(parameters.get("policy", {}), exact)
+        moments = parameters.get("policy.optimizer", {})
+        if "param_groups" in moments:
+            moments = self._flattened(moments["state"])
+        if self.source is None:
+            self._moments = {name: value.clone() for name, value in moments.items()} or self._moments
+        elif all(name in moments and moments[name].shape == own.shape for name, own in self._moments.items()):
+            for name, own in self._moments.items():
+                own.copy_(moments[name])
+        elif moments:
+            logging.getLogger("rlkit").warning("The saved state is another optimiser's, so it is not used.")
+
+    def _take_weights(self, weights: Mapping[str, Tensor], exact: bool) -> None:
+        """Checked first, since torch would load some and then refuse the rest."""
+        own = self.policy.state_dict()
+        for name in sorted({*own, *weights} if exact else own.keys() & weights.keys()):
+            ours, theirs = (tuple(side[name].shape) if name in side else "absent" for side in (own, weights))
+            if ours != theirs:
+                raise CheckpointError(
+                    f"the weights do not fit the network: {name!r} is {theirs} in them, but {ours} in it. "
+                    "Keep the policy_kwargs, head, value and layer that they were trained with"
+                )
+        self.policy.load_state_dict(weights, strict=exact)
+
+    def _flattened(self, state: Mapping[int, Mapping[str, Any]]) -> dict[str, Tensor]:
+        """A torch optimiser's state as vectors. Before 2.4, idle entries for the target network follow."""
+        weights = [pair for pair in enumerate(self.policy.q_net.parameters()) if pair[1].requires_grad]
+        first = next(iter(state.values()), {})
+        moments = (
+            {"count": torch.tensor(float(first["step"]), dtype=torch.float64)} if "step" in first else {}
+        )
+        for theirs, ours in _TORCH_MOMENTS.items():
+            if first.get(theirs) is not None:
+                parts = (
+                    state[i][theirs] if i in state else torch.zeros_like(weight) for i, weight in weights
+                )
+                moments[ours] = torch.cat([part.detach().cpu().reshape(-1) for part in parts])
+        return moments
+
+
+def _open_without_masks(source: Source, seed: int) -> Envs:
+    """Ignores masks outside the observation: `predict` never sees them, and would pick untried actions."""
+    envs = open_envs(source.env, seed=seed)
+    envs.is_shared = source.is_shared
+    if not (own := envs.spaces).has_mask_key:
+        envs.spaces = Spaces(own.observation_space, own.action_space, stack_axis=own.stack_axis)
+        envs.mask = envs.next_mask = np.ones_like(envs.mask)
+    return envs
