@@ -4,29 +4,30 @@ import logging
 import os
 import tempfile
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from functools import partial
 from typing import Any, Self
 
+import gymnasium
 import numpy as np
 import torch
 from torch import nn
 
-from rlkit.agent.attachment import Attachment
 from rlkit.agent.callbacks import CallbackLike, Dispatcher, as_callbacks
 from rlkit.agent.interrupts import deferring_interrupt
-from rlkit.agent.spec import AgentSpec, SpecLike, resolve_spec
+from rlkit.agent.progress import ProgressBar
+from rlkit.agent.spec import SpecLike, resolve_spec
+from rlkit.agent.training import Training
 from rlkit.checkpoint.contents import Contents, blaming, read_checkpoint, versions_for, write_checkpoint
 from rlkit.core.arguments import require_count, require_path, resolve_seed
 from rlkit.core.clock import Clock
-from rlkit.core.errors import CheckpointError, SpecError
-from rlkit.core.state import collect, restore
-from rlkit.engine.actor import build_model
-from rlkit.engine.devices import choose_backend
-from rlkit.engine.loop import Loop
-from rlkit.engine.predictor import Predictor
-from rlkit.envs import Spaces, open_envs
+from rlkit.core.errors import CheckpointError, EnvError, SpecError
+from rlkit.engine import AgentSpec, Predictor, build_actor, choose_backend
+from rlkit.envs import Recipe, Spaces, open_envs
+from rlkit.envs.opening import innermost, require_size
+from rlkit.envs.recipe import Wrapper, choose_env
+from rlkit.envs.spaces.actions import EMPTY_MASK
 from rlkit.specs.spec import parts_of
 
 log = logging.getLogger("rlkit")
@@ -41,6 +42,9 @@ class Agent:
         spec: An `AgentSpec`, a preset's name or a spec file.
         seed: Fixes everything random in the agent and its envs. By default a fresh one, kept in `seed`.
         n_envs: How many copies of an id or a function to step together.
+        env_kwargs: Arguments for the id's env, or for the function.
+        wrappers: Applied to each copy, innermost first: classes, functions, or their names as `module:name`.
+        env_workers: Processes that step the copies, for an env that is slow. `n_envs` defaults to this.
         device: `auto` takes a GPU where there is one and the network is large enough to gain from it.
         backend: `numba`, `cuda-graph` or `eager`. `auto` compiles what it can; naming one makes that a must.
         encoder: A module from observations to features `[B, F]`, in place of the network's own. It is copied.
@@ -53,107 +57,121 @@ class Agent:
         *,
         seed: int | None = None,
         n_envs: int | None = None,
+        env_kwargs: Mapping[str, Any] | None = None,
+        wrappers: Iterable[Wrapper] | None = None,
+        env_workers: int | None = None,
         device: str | torch.device = "auto",
         backend: str = "auto",
         encoder: nn.Module | None = None,
     ) -> None:
-        spec, seed = resolve_spec(spec), resolve_seed(seed)
-        envs = open_envs(env, n_envs=n_envs, seed=seed)
+        spec, seed, env = resolve_spec(spec), resolve_seed(seed), choose_env(None, env, env_kwargs, wrappers)
+        envs = open_envs(
+            env, n_envs=n_envs, seed=seed, workers=env_workers, bounded=spec.network.needs_true_bounds
+        )
         with ExitStack() as on_failure:
             on_failure.callback(envs.close)
-            self._assemble(spec, envs.spaces, seed, Clock(), device, backend, encoder)
-            self.attachment.attach(envs)
+            self._assemble(envs.spaces, spec, seed, envs.n_envs, Clock(), device, backend, encoder)
+            self.training.attach(envs, env if isinstance(env, Recipe) else None)
             on_failure.pop_all()
 
     @classmethod
-    def for_spaces(
+    def from_spaces(
         cls,
-        spaces: Spaces,
-        spec: AgentSpec,
-        seed: int,
-        clock: Clock,
+        observation_space: gymnasium.Space,
+        action_space: gymnasium.Space,
+        spec: SpecLike = "default",
+        *,
+        seed: int | None = None,
+        n_envs: int = 1,
+        stack_axis: int | None = None,
         device: str | torch.device = "auto",
         backend: str = "auto",
         encoder: nn.Module | None = None,
     ) -> Self:
-        """A new agent with no env. It predicts at once, and learns once envs are attached."""
+        """An agent with no env, for a loop of your own: call `act` and `observe` in turn.
+
+        Args:
+            observation_space: That of one env, like `action_space`.
+            n_envs: The rows of each batch that `act` and `observe` are given.
+            stack_axis: The axis along which images stack frames, so that the replay keeps each one once.
+        """
+        for name, space in (("observation_space", observation_space), ("action_space", action_space)):
+            if not isinstance(space, gymnasium.Space):
+                raise EnvError(f"{name} must be one of gymnasium.spaces, not {space!r}")
+        spec, count = resolve_spec(spec), require_size("n_envs", n_envs) or 1
+        axis = None if stack_axis is None else require_count("stack_axis", stack_axis, least=-4)
+        spaces = Spaces(
+            observation_space, action_space, stack_axis=axis, bounded=spec.network.needs_true_bounds
+        )
+        return cls.assembled(spaces, spec, resolve_seed(seed), count, Clock(), device, backend, encoder)
+
+    @classmethod
+    def assembled(cls, *arguments: Any) -> Self:
+        """An agent that predicts, from the checked arguments of `_assemble`."""
         agent = cls.__new__(cls)
-        agent._assemble(spec, spaces, seed, clock, device, backend, encoder)
+        agent._assemble(*arguments)
         return agent
 
     def _assemble(
         self,
-        spec: AgentSpec,
         spaces: Spaces,
+        spec: AgentSpec,
         seed: int,
+        n_envs: int,
         clock: Clock,
         device: str | torch.device,
         backend: str,
         encoder: nn.Module | None,
     ) -> None:
-        """Build all that predicting needs."""
-        self.model = build_model(spec, spaces.layout, seed, clock, device, backend, encoder)
-        self.spaces, self.seed, self.device = spaces, seed, self.model.context.device
-        self._clock, self._backend = clock, backend
-        self.predictor = Predictor(self.model, compiles=choose_backend(backend, self.device) != "eager")
-        self.attachment = Attachment(self.model, spaces, backend)
+        self.actor = build_actor(spec, spaces.layout, seed, clock, device, backend, encoder)
+        self.seed, self.device, self.encoder, self.clock = seed, self.actor.context.device, encoder, clock
+        self.predictor = Predictor(self.actor, compiles=choose_backend(backend, self.device) != "eager")
+        self.training = Training(self.actor, spaces, n_envs, backend)
+        self._backend = backend
         self._learning_thread: int | None = None
 
-    def default_env(self) -> str:
-        """The agent's env id, if making it runs nothing that a stranger's checkpoint could have chosen."""
-        return self.attachment.default_env()
-
     @property
-    def env_id(self) -> str | None:
-        """The id that makes the agent's env, if one does."""
-        return self.attachment.env_id
+    def spaces(self) -> Spaces:
+        return self.training.spaces
 
     @property
     def n_envs(self) -> int:
-        return self.attachment.n_envs
-
-    @property
-    def _loop(self) -> Loop | None:
-        return self.attachment.loop
+        return self.training.n_envs
 
     @property
     def spec(self) -> AgentSpec:
         """It cannot be assigned: the agent's parts are built from it."""
-        return self.model.spec
+        return self.actor.spec
 
     @property
     def num_timesteps(self) -> int:
         """Environment steps so far, over all envs."""
-        return self._clock.steps
+        return self.clock.steps
 
     @property
     def num_episodes(self) -> int:
-        return self._clock.episodes
+        return self.clock.episodes
 
     @property
     def backend(self) -> str:
         """What runs the training steps: `eager`, `numba` or `cuda-graph`."""
-        return self._loop.training.backend if self._loop else choose_backend(self._backend, self.device)
+        loop = self.training.loop
+        return loop.trainer.backend if loop else choose_backend(self._backend, self.device)
 
     @property
     def network(self) -> nn.Module:
         """The network that predicts. Its `state_dict()` is always current, and its values may be changed."""
-        return self.model.anchor.lend()
+        return self.actor.lend_network()
 
     @property
     def epsilon(self) -> float:
         """The exploration level now."""
-        return self.model.exploration_level()
+        return self.actor.exploration_level()
 
     @property
     def recent_returns(self) -> list[float]:
         """Of the latest 100 training episodes."""
-        return list(self._loop.recent_returns) if self._loop else []
-
-    @property
-    def loop(self) -> Loop:
-        """The training state. A loaded agent makes its env and reads its replay when this is first needed."""
-        return self._loop or self.attachment.open(self.default_env())
+        return list(self.training.loop.recent_returns) if self.training.loop else []
 
     def learn(
         self,
@@ -171,15 +189,9 @@ class Agent:
             raise SpecError("learn needs total_timesteps or episodes")
         steps = None if total_timesteps is None else require_count("total_timesteps", total_timesteps)
         episodes = None if episodes is None else require_count("episodes", episodes)
-        if self._learning_thread is not None:
-            raise SpecError("this agent is already learning: call learn again after that call has returned")
-        self.model.anchor.hold()
-        self.model.anchor.require_same_training()
-        callbacks, loop = as_callbacks(callback), self.loop
-        if progress_bar:
-            from rlkit.agent.progress import ProgressBar
-
-            callbacks.append(ProgressBar())
+        self._require_idle("learn")
+        callbacks = as_callbacks(callback) + [ProgressBar()] * bool(progress_bar)
+        loop, envs = self.training.turn_to_envs()
         loop.aim(steps, episodes)
         if steps and not self.num_timesteps:
             self._point_out_futility(steps)
@@ -189,10 +201,13 @@ class Agent:
             for watcher in callbacks:
                 watcher.on_start(self)
                 ending.push(partial(_end, watcher, self))
-            self.model.anchor.hold()
-            loop.training.prepare()
-            loop.run(Dispatcher(self, callbacks))
+            ending.callback(envs.leave)
+            loop.run(envs, Dispatcher(self, callbacks))
         return self
+
+    def _require_idle(self, method: str) -> None:
+        if self._learning_thread is not None:
+            raise SpecError(f"this agent is already learning: call {method} after learn has returned")
 
     def _point_out_futility(self, steps: int) -> None:
         for part in parts_of(self.spec):
@@ -201,15 +216,49 @@ class Agent:
 
     def stop(self) -> None:
         """End `learn` after the step in progress. Safe in a callback, a signal handler or another thread."""
-        if self._loop:
-            self._loop.stop()
+        if self.training.loop:
+            self.training.loop.stop()
 
     def trains_on(self, env: Any) -> bool:
         """Whether `env` is the very object that the agent steps when it learns."""
-        return (
-            self._loop is not None
-            and getattr(env, "unwrapped", env) is self._loop.training.envs.source.unwrapped
-        )
+        return self.training.envs is not None and innermost(env) is innermost(self.training.envs.source)
+
+    def act(self, observation: Any, action_masks: Any = None, *, episode_start: Any = None) -> Any:
+        """The action to take next in a loop of your own, exploring as in training. `observe` must follow.
+
+        With several envs, every argument and the result have a row for each.
+
+        Args:
+            observation: If it is not the last `next_observation`, a new episode starts.
+            action_masks: The legal actions. If the first call gives them, every call must.
+            episode_start: True starts a new episode in any case, and drops a step that was never observed.
+        """
+        if self._learning_thread is not None:
+            self._require_idle("act")
+        return self.training.act(observation, action_masks, episode_start)
+
+    def observe(
+        self,
+        observation: Any,
+        action: Any,
+        reward: Any,
+        next_observation: Any,
+        terminated: Any,
+        truncated: Any,
+        *,
+        next_action_masks: Any = None,
+        live: Any = None,
+    ) -> None:
+        """Store the step that followed `act`, and run the updates that are due.
+
+        Args:
+            action: The one that was taken, which need not be the one that `act` proposed.
+            next_observation: At an episode's end, its last observation, and not the next episode's first.
+            next_action_masks: The legal actions there. A termination needs none.
+            live: False for each env that spent the step on a reset, as Gymnasium's vector envs do.
+        """
+        step = action, reward, terminated, truncated
+        self.training.observe(observation, step, next_observation, next_action_masks, live)
 
     def predict(
         self,
@@ -221,10 +270,19 @@ class Agent:
     ) -> tuple[Any, None]:
         """The action for one observation, or an array of them for a batch; and None, as no policy has memory.
 
-        Unless `deterministic`, it explores as in training. `action_masks` marks the legal actions.
+        Unless `deterministic`, it explores as in training. `action_masks` marks the legal actions; an agent
+        that learned with masks needs them.
         """
-        leaves, mask, batched = self.spaces.encode(observation, action_masks)
-        return self.spaces.decode(self.predictor(leaves, mask, deterministic)[1], batched), None
+        spaces = self.training.spaces
+        leaves, mask, batched = spaces.encode(observation, action_masks)
+        if mask is None and spaces.layout.masked:
+            raise EnvError(
+                "this agent learned with action masks, and knows nothing of illegal actions. Pass "
+                "action_masks=, or score it with rlkit.evaluate, which reads the env's"
+            )
+        if mask is not None and not mask.any(axis=1).all():
+            raise EnvError(EMPTY_MASK)
+        return spaces.decode(self.predictor(leaves, mask, deterministic)[1], batched), None
 
     def q_values(self, observation: Any) -> np.ndarray:
         """`[A]` for one observation and `[B, A]` for a batch, illegal actions included."""
@@ -242,19 +300,20 @@ class Agent:
             raise CheckpointError(
                 "another thread is training this agent. Save from a callback, or after stop"
             )
-        self.model.anchor.hold()
+        training, source = (None, None) if weights_only else self.training.state()
         return Contents(
             versions=versions_for(self.spec),
             spec=self.spec.model_dump(mode="json"),
             spaces=self.spaces.to_json(),
-            env_id=self.env_id,
+            env=self.training.recipe.to_json() if self.training.recipe else None,
             n_envs=self.n_envs,
             seed=self.seed,
-            steps=self._clock.steps,
-            episodes=self._clock.episodes,
-            own_encoder=self.model.context.encoder is not None,
-            model=collect(self.model.context.ledger.state),
-            training=None if weights_only else self.attachment.training_state(),
+            steps=self.clock.steps,
+            episodes=self.clock.episodes,
+            own_encoder=self.encoder is not None,
+            model=self.actor.state_dict(),
+            training=training,
+            source=source,
         )
 
     @classmethod
@@ -263,41 +322,50 @@ class Agent:
         path: Path,
         env: Any = None,
         *,
+        env_kwargs: Mapping[str, Any] | None = None,
+        wrappers: Iterable[Wrapper] | None = None,
+        env_workers: int | None = None,
         device: str | torch.device = "auto",
         backend: str = "auto",
         encoder: nn.Module | None = None,
     ) -> Self:
         """Open a checkpoint. Nothing in it is run or imported.
 
-        Without `env`, the env is made from its saved id, and the replay read, only if the agent learns on.
+        With no word of an env, that is made from its saved id, and the replay read, only if the agent learns
+        on. The saved id keeps its saved arguments and wrappers, unless others are given.
         """
         path = require_path("path", path)
-        saved, agent = read_checkpoint(path), cls.__new__(cls)
+        saved = read_checkpoint(path)
         with blaming(path):
             if saved.own_encoder and encoder is None:
                 raise CheckpointError(
                     "it was trained with an encoder of your own. Pass one like it as `encoder=`"
                 )
-            spec, spaces = AgentSpec.model_validate(saved.spec), Spaces.from_json(saved.spaces)
-            agent._assemble(
-                spec, spaces, saved.seed, Clock(saved.steps, saved.episodes), device, backend, encoder
-            )
-            restore(agent.model.context.ledger.state, saved.model)
-        agent.attachment.expect(path, saved)
-        if env is not None:
-            agent.attachment.open(env)
+            spec, clock = AgentSpec.model_validate(saved.spec), Clock(saved.steps, saved.episodes)
+            spaces = Spaces.from_json(saved.spaces, spec.network.needs_true_bounds)
+            agent = cls.assembled(spaces, spec, saved.seed, saved.n_envs, clock, device, backend, encoder)
+            agent.actor.load_state_dict(saved.model)
+            agent.training.expect(path, saved)
+        if any(given is not None for given in (env, env_kwargs, wrappers, env_workers)):
+            agent.training.open(choose_env(agent.training.recipe, env, env_kwargs, wrappers), env_workers)
         return agent
 
     def snapshot(self, device: str | None = None) -> Self:
         """A separate agent with this one's weights as they are now, and none of its replay."""
-        self.model.anchor.hold()
-        clock, encoder = Clock(self.num_timesteps, self.num_episodes), self.model.context.encoder
-        backend = self._backend if device is None else "auto"
-        twin = self.for_spaces(
-            self.spaces, self.spec, self.seed, clock, device or self.device, backend, encoder
+        self.actor.prepare(to_train=False)
+        clock, backend = Clock(self.num_timesteps, self.num_episodes), "auto" if device else self._backend
+        twin = self.assembled(
+            self.spaces,
+            self.spec,
+            self.seed,
+            self.n_envs,
+            clock,
+            device or self.device,
+            backend,
+            self.encoder,
         )
-        twin.model.network.load_state_dict(self.model.network.state_dict())
-        twin.attachment.env_id, twin.attachment.n_envs = self.env_id, self.n_envs
+        twin.actor.network.load_state_dict(self.actor.network.state_dict())
+        twin.training.recipe = self.training.recipe
         return twin
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -305,7 +373,13 @@ class Agent:
         with tempfile.TemporaryDirectory() as folder:
             self.save(path := os.path.join(folder, "agent.rlkit"))
             with open(path, "rb") as file:
-                return self._from_bytes, (file.read(), self.device, self._backend, self.model.context.encoder)
+                return self._from_bytes, (file.read(), self.device, self._backend, self.encoder)
+
+    def __deepcopy__(self, _: Any) -> Self:
+        """Unlike a file, a copy can keep the function that makes the env."""
+        twin = self._from_bytes(*self.__reduce__()[1])
+        twin.training.recipe = self.training.recipe
+        return twin
 
     @classmethod
     def _from_bytes(cls, saved: bytes, device: torch.device, backend: str, encoder: nn.Module | None) -> Self:
@@ -316,15 +390,13 @@ class Agent:
 
     def close(self) -> None:
         """Close the envs that the agent made."""
-        if self._loop:
-            self._loop.training.envs.close()
+        if self.training.envs:
+            self.training.envs.close()
 
     def __repr__(self) -> str:
-        spec = self.spec
+        spec, env = self.spec, self.training.recipe or "its env"
         parts = f"{spec.network.kind} network, {spec.target.kind} target, {spec.learner.kind} learner"
-        return (
-            f"<Agent for {self.env_id or 'its env'}: {parts}; {self.num_timesteps:,} steps; {self.backend}>"
-        )
+        return f"<Agent for {env}: {parts}; {self.num_timesteps:,} steps; {self.backend}>"
 
 
 def _end(callback: Any, agent: Agent, error_type: type[BaseException] | None, *_: Any) -> None:

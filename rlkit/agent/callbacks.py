@@ -2,60 +2,43 @@
 
 import math
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from rlkit.core.arguments import require_count
 from rlkit.core.errors import SpecError
-
-if TYPE_CHECKING:
-    from rlkit.agent.agent import Agent
-
-
-class EpisodeRecord(NamedTuple):
-    """A training episode that has just ended."""
-
-    number: int
-    """From 1, over all envs."""
-    step: int
-    """`agent.num_timesteps` at its end."""
-    total_reward: float
-    length: int
-    loss: float
-    """The mean over the updates since an episode last ended; NaN if there were none."""
-    epsilon: float
-    """The exploration level at its end."""
+from rlkit.engine import EpisodeRecord
 
 
 class Callback:
-    """Override what you need. Each method runs between two steps, and may call `agent.stop()`."""
+    """Override what you need. Each method gets the `Agent` between two steps, and may call `stop` on it."""
 
     every: int | None = 1
     """`on_step` is called each time `agent.num_timesteps` passes a multiple of this."""
 
-    def on_start(self, agent: "Agent") -> None:
+    def on_start(self, agent: Any) -> None:
         """`learn` begins."""
 
-    def on_episode(self, agent: "Agent", episode: EpisodeRecord) -> bool | None:
+    def on_episode(self, agent: Any, episode: EpisodeRecord) -> bool | None:
         """Return False to stop."""
         return None
 
-    def on_step(self, agent: "Agent") -> bool | None:
+    def on_step(self, agent: Any) -> bool | None:
         """Return False to stop."""
         return None
 
-    def on_end(self, agent: "Agent", failed: bool) -> None:
+    def on_end(self, agent: Any, failed: bool) -> None:
         """`learn` ends. `failed` is true if an exception ended it; a first Ctrl-C is not a failure."""
 
 
 class _Function(Callback):
-    def __init__(self, function: Callable[["Agent"], Any]) -> None:
+    def __init__(self, function: Callable[[Any], Any]) -> None:
         self._function = function
 
-    def on_step(self, agent: "Agent") -> Any:
+    def on_step(self, agent: Any) -> Any:
         return self._function(agent)
 
 
-CallbackLike: TypeAlias = Callback | Callable[["Agent"], Any]
+CallbackLike: TypeAlias = Callback | Callable[[Any], Any]
 
 
 def as_callbacks(given: CallbackLike | Iterable[CallbackLike] | None) -> list[Callback]:
@@ -74,7 +57,7 @@ def as_callbacks(given: CallbackLike | Iterable[CallbackLike] | None) -> list[Ca
 class Dispatcher:
     """Knows the next step at which any callback is due, so that the loop need not ask each one."""
 
-    def __init__(self, agent: "Agent", callbacks: list[Callback]) -> None:
+    def __init__(self, agent: Any, callbacks: list[Callback]) -> None:
         self._agent, self._callbacks = agent, callbacks
         self._periodic = [
             (callback, require_count(f"{type(callback).__name__}.every", callback.every, least=1))
@@ -84,11 +67,14 @@ class Dispatcher:
         self._due = [(agent.num_timesteps // every + 1) * every for _, every in self._periodic]
         self.next_step: float = min(self._due, default=math.inf)
 
-    def on_episode(self, episode: EpisodeRecord) -> None:
-        for callback in self._callbacks:
-            self._obey(callback.on_episode(self._agent, episode))
+    def __call__(self, episodes: list[EpisodeRecord]) -> None:
+        for episode in episodes:
+            for callback in self._callbacks:
+                self._obey(callback.on_episode(self._agent, episode))
+        if (steps := self._agent.clock.steps) >= self.next_step:
+            self._on_step(steps)
 
-    def on_step(self, steps: int) -> None:
+    def _on_step(self, steps: int) -> None:
         for index, (callback, every) in enumerate(self._periodic):
             if steps >= self._due[index]:
                 self._due[index] = (steps // every + 1) * every
@@ -96,6 +82,5 @@ class Dispatcher:
         self.next_step = min(self._due)
 
     def _obey(self, answer: Any) -> None:
-        self._agent.model.anchor.hold()
         if answer is not None and not answer:
             self._agent.stop()

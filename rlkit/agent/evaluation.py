@@ -1,20 +1,25 @@
-"""Scoring an agent on fresh episodes."""
+"""Scoring an agent, or a plain function, on fresh episodes."""
 
+import inspect
 import logging
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from rlkit.agent.agent import Agent
+from rlkit.agent.progress import format_return
 from rlkit.core.arguments import require_count, resolve_seed
-from rlkit.core.errors import SpecError
+from rlkit.core.errors import EnvError, SpecError
 from rlkit.core.random import derive_seed
 from rlkit.envs import Envs, Episode, open_envs
+from rlkit.envs.recipe import Wrapper, choose_env
+from rlkit.envs.spaces.guards import Violation
 
 DEFAULT_MAX_STEPS = 10_000
+Seed = int | Literal["auto"] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,51 +35,68 @@ class Evaluation:
 
     @property
     def std(self) -> float:
-        return float(self.returns.std())
+        return float((self.returns - self.returns[0]).std())  # Equal returns then give exactly zero.
 
     def __repr__(self) -> str:
         capped = f", {self.capped} of them capped" if self.capped else ""
-        return f"<Evaluation: {self.mean:.1f} +- {self.std:.1f} over {len(self.returns)} episodes{capped}>"
+        score = f"{format_return(self.mean)} +- {format_return(self.std)}"
+        return f"<Evaluation: {score} over {len(self.returns)} episodes{capped}>"
 
 
 def evaluate(
-    agent: Agent,
+    agent: Agent | Callable[..., Any],
     env: Any = None,
     episodes: int = 10,
     *,
-    seed: int | None = 0,
+    seed: Seed = "auto",
     deterministic: bool = True,
     max_steps: int | None = None,
     n_envs: int | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Iterable[Wrapper] | None = None,
     render_mode: str | None = None,
     on_step: Callable[[Envs], None] | None = None,
 ) -> Evaluation:
     """Play `episodes` episodes without learning, obeying action masks.
 
-    `env` defaults to a new copy of the agent's own. Each of several envs plays a fixed share, so short
-    episodes are not over-counted. An episode is cut at `max_steps`: by default the env's time limit, or
-    10,000 if it has none. `on_step` sees the envs before each step.
+    Args:
+        agent: An agent, or a function from one observation to an action. A function with a parameter
+            `action_masks` also gets the legal actions.
+        env: By default a new one from the agent's id or function. Each of several envs plays a fixed share,
+            so short episodes are not over-counted.
+        seed: `auto` is 0, and None a fresh one; neither is given to an env object that rlkit has seeded
+            before. A number is always given.
+        max_steps: Where an episode is cut. By default the env's time limit, or 10,000 if it has none.
+        env_kwargs: As for `Agent`, like `wrappers`. The agent's own id keeps its own unless others are given.
+        on_step: Sees the envs before each step.
     """
-    if not isinstance(agent, Agent):
-        raise SpecError(f"evaluate takes an rlkit.Agent first (of a DQN, its `agent`), not {agent!r}")
-    episodes, seed = require_count("episodes", episodes, least=1), resolve_seed(seed)
+    own = agent if isinstance(agent, Agent) else None
+    if own is None and (not callable(agent) or env is None):
+        raise SpecError(
+            f"evaluate takes an rlkit.Agent (of a DQN, its `agent`), or a function and an env, not {agent!r}"
+        )
+    episodes, reseed = require_count("episodes", episodes, least=1), seed not in ("auto", None)
+    seed = 0 if seed == "auto" else resolve_seed(seed)
     if max_steps is not None:
         max_steps = require_count("max_steps", max_steps, least=1)
-    env = agent.default_env() if env is None else env
-    agent.predictor.stream.state.fill_(derive_seed(seed, "evaluate"))
     envs = open_envs(
-        env, n_envs=n_envs, seed=seed, spaces=agent.spaces, for_evaluation=True, render_mode=render_mode
+        choose_env(own.training.recipe if own else None, env, env_kwargs, wrappers),
+        n_envs=n_envs,
+        seed=seed,
+        reseed=reseed,
+        spaces=own.spaces if own else None,
+        for_evaluation=True,
+        render_mode=render_mode,
     )
-    if agent.trains_on(envs.source):
-        agent.loop.envs_are_stale = True
-
-    def step() -> None:
-        if on_step is not None:
-            on_step(envs)
-        envs.action[:] = agent.predictor(envs.obs, envs.mask, deterministic)[1]
-        envs.step()
-
     with closing(envs):
+        choose = _agents_choice(own, envs, seed, deterministic) if own else _functions_choice(agent, envs)
+
+        def step(playing: set[int]) -> None:
+            if on_step is not None:
+                on_step(envs)
+            choose(playing)
+            envs.step()
+
         cap = max_steps or envs.time_limit or DEFAULT_MAX_STEPS
         played, capped = _play(envs, step, episodes, cap)
     if capped and max_steps is None:
@@ -86,7 +108,41 @@ def evaluate(
     return Evaluation(np.array(returns), np.array(lengths), capped)
 
 
-def _play(envs: Envs, step: Callable[[], None], episodes: int, cap: int) -> tuple[list[Episode], int]:
+def _agents_choice(agent: Agent, envs: Envs, seed: int, deterministic: bool) -> Callable[[set[int]], None]:
+    if agent.training.envs and agent.trains_on(envs.source):
+        agent.training.envs.disturb()
+    if agent.spaces.layout.masked and not envs.gives_masks:
+        raise EnvError(
+            f"the agent learned with action masks, and knows nothing of illegal actions, but {envs.name} "
+            "gives none. Use an env that does"
+        )
+    agent.predictor.seed(derive_seed(seed, "evaluate"))
+
+    def choose(_: set[int]) -> None:
+        envs.action[:] = agent.predictor(envs.obs, envs.mask, deterministic)[1]
+
+    return choose
+
+
+def _functions_choice(policy: Any, envs: Envs) -> Callable[[set[int]], None]:
+    takes_masks = False
+    with suppress(ValueError):  # Some built-in functions have no signature.
+        takes_masks = "action_masks" in inspect.signature(policy).parameters
+
+    def choose(playing: set[int]) -> None:
+        envs.action[:] = envs.mask.argmax(1)
+        for env in sorted(playing):
+            masks = {"action_masks": envs.mask[env].copy()} if takes_masks else {}
+            action = policy(envs.observation(env), **masks)
+            try:
+                envs.action[env] = envs.spaces.actions.index(action)
+            except Violation as violation:
+                raise SpecError(f"a policy must return one action for one observation: {violation}") from None
+
+    return choose
+
+
+def _play(envs: Envs, step: Callable[[set[int]], None], episodes: int, cap: int) -> tuple[list[Episode], int]:
     """Each env's share of the episodes, and how many hit the cap."""
     owed = [(episodes + env) // envs.n_envs for env in reversed(range(envs.n_envs))]
     played: list[Episode] = []
@@ -94,13 +150,15 @@ def _play(envs: Envs, step: Callable[[], None], episodes: int, cap: int) -> tupl
     while True:
         # Not every vector env can reset one member, so a capped env sits out until all are reset.
         playing = {env for env, count in enumerate(owed) if count}
+        envs.last[:] = [count <= 1 for count in owed]
         while playing:
-            step()
+            step(playing)
             cut = [Episode(env, float(envs.returns[env]), cap) for env in playing if envs.lengths[env] >= cap]
             for episode in (*envs.finished, *cut):
                 if episode.env in playing:
                     played.append(episode)
                     owed[episode.env] -= 1
+                    envs.last[episode.env] = owed[episode.env] <= 1
                     if not owed[episode.env] or episode in cut:
                         playing.remove(episode.env)
             capped += len(cut)

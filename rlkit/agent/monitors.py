@@ -9,11 +9,12 @@ from typing import Any
 
 from rlkit.agent.agent import Agent
 from rlkit.agent.callbacks import Callback, EpisodeRecord
-from rlkit.agent.evaluation import Evaluation, evaluate
+from rlkit.agent.evaluation import Evaluation, Seed, evaluate
 from rlkit.agent.spec import AgentSpec
 from rlkit.checkpoint.contents import read_checkpoint
 from rlkit.core.arguments import require_count, require_number, require_path
 from rlkit.core.errors import SpecError
+from rlkit.envs.recipe import choose_env
 
 
 def _file_to_write(path: Any) -> str:
@@ -45,10 +46,11 @@ class Checkpoint(Callback):
 
 
 class EvalCallback(Callback):
-    """Evaluates the greedy agent every `every` steps, always on the same seed, and keeps the best.
+    """Evaluates the greedy agent every `every` steps, and keeps the best.
 
     Args:
-        env: By default a new copy of the agent's own.
+        env: By default a new one from the agent's id or function, for each evaluation.
+        seed: As for `evaluate`. So new envs play the same episodes each time, and an env object plays on.
         path: Where the best agent's weights are saved.
         stop_at: A mean return at which training stops.
     """
@@ -59,7 +61,7 @@ class EvalCallback(Callback):
         *,
         every: int = 10_000,
         episodes: int = 10,
-        seed: int = 0,
+        seed: Seed = "auto",
         path: str | os.PathLike[str] | None = None,
         stop_at: float | None = None,
     ) -> None:
@@ -74,12 +76,12 @@ class EvalCallback(Callback):
         self.best_mean = -math.inf
 
     def on_start(self, agent: Agent) -> None:
-        self._env = agent.default_env() if self._given_env is None else self._given_env
+        self._env = choose_env(agent.training.recipe, self._given_env)
         if agent.trains_on(self._env):
             raise SpecError("EvalCallback was given the very env that the agent trains on. Give it another")
         # A resumed run must not replace a better agent from before the break.
         if self.best is None and agent.num_timesteps and self._path and _is_from(agent, self._path):
-            self.best = Agent.load(self._path, device=agent.device, encoder=agent.model.context.encoder)
+            self.best = Agent.load(self._path, device=agent.device, encoder=agent.encoder)
             self.best_mean = self._evaluate(self.best).mean
 
     def _evaluate(self, agent: Agent) -> Evaluation:

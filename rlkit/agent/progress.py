@@ -5,6 +5,7 @@ import sys
 import time
 from datetime import timedelta
 from statistics import fmean
+from typing import Any
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -13,7 +14,6 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from rlkit.agent.agent import Agent
 from rlkit.agent.callbacks import Callback
 
 RECENT_EPISODES = 20
@@ -29,8 +29,8 @@ class ProgressBar(Callback):
 
     every = 200
 
-    def on_start(self, agent: Agent) -> None:
-        self._agent, self._goal, self._first_step = agent, agent.loop.goal, agent.num_timesteps
+    def on_start(self, agent: Any) -> None:
+        self._agent, self._goal, self._first_step = agent, agent.training.loop.goal, agent.num_timesteps
         self._began = time.monotonic()
         self._next_line = self._began + _LEAST_LINE_GAP
         self._under_way: tuple[float, int] | None = None
@@ -45,7 +45,7 @@ class ProgressBar(Callback):
         else:
             print(f"{self._preparing}...", file=sys.stderr)
 
-    def on_step(self, agent: Agent) -> None:
+    def on_step(self, agent: Any) -> None:
         now = time.monotonic()
         if self._under_way is None:
             self._under_way = now, agent.num_timesteps
@@ -53,7 +53,7 @@ class ProgressBar(Callback):
             self._next_line = now + min(max((now - self._began) / 10, _LEAST_LINE_GAP), _MOST_LINE_GAP)
             self._print_line()
 
-    def on_end(self, agent: Agent, failed: bool) -> None:
+    def on_end(self, agent: Any, failed: bool) -> None:
         if self._live is not None:
             self._live.transient = agent.num_timesteps == self._first_step
             self._live.stop()

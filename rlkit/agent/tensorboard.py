@@ -40,13 +40,13 @@ class Statistics:
 
     def training(self, agent: Agent) -> dict[str, float]:
         """The loss is the mean since an episode last ended, or else over that episode."""
-        total, count = agent.loop.training.losses.seen
+        total, count = agent.training.trainer.losses.seen
         loss = total / count if count else self._loss
         if math.isnan(loss):
             return {}
         if (schedule := getattr(agent.spec.learner, "learning_rate", None)) is None:
             return {"train/loss": loss}
-        rate = schedule.level(getattr(agent.model.context.clock, schedule.unit))
+        rate = schedule.level(getattr(agent.clock, schedule.unit))
         return {"train/loss": loss, "train/learning_rate": rate}
 
     def read(self, agent: Agent) -> dict[str, float]:

@@ -8,6 +8,7 @@ import json
 import math
 import os
 import weakref
+from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -18,9 +19,9 @@ from torch import Tensor
 
 from rlkit.core.errors import CheckpointError
 from rlkit.core.files import atomic_write
-from rlkit.core.state import Prefix
+from rlkit.core.state import DTYPE_NAMES, Prefix
 
-FORMAT = 1
+FORMAT = 2
 MAX_HEADER_BYTES = 64 * 2**20
 _CHUNK = 4 * 2**20
 _DIGEST_BYTES = 32
@@ -31,7 +32,6 @@ _DTYPES = {
     **{f"F{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)},
 }
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
-_NAMES = {dtype.name for dtype in _CODES}
 
 
 class Archive:
@@ -47,7 +47,7 @@ class Archive:
         self._stamp = self._current_stamp()
         try:
             self.tree = self._read()
-        except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        except (LookupError, TypeError, ValueError, AttributeError, RecursionError, OverflowError) as error:
             self.close()
             if isinstance(error, CheckpointError):
                 raise
@@ -62,7 +62,7 @@ class Archive:
         if length > min(size - 8, MAX_HEADER_BYTES):
             raise ValueError("no header")
         header = json.loads(self._file.read(length))
-        version = int(header["__metadata__"]["rlkit-format"])
+        self.version = version = int(header["__metadata__"]["rlkit-format"])
         intact = self._is_intact(size - _DIGEST_BYTES)
         if version > FORMAT:
             raise CheckpointError(
@@ -193,14 +193,16 @@ def _chunks_of(array: Array) -> Iterator[bytes | memoryview]:
 
 
 def _encode(value: Any, arrays: list[Array]) -> Any:
-    """JSON that keeps what JSON would lose: tuples, and keys that are not text."""
+    """JSON that keeps what JSON would lose: tuples, deques, NumPy's types, and keys that are not text."""
+    if isinstance(value, np.generic) and value.dtype.name in DTYPE_NAMES:
+        return {"$number": [value.dtype.name, value.item()]}
     if isinstance(value, _SCALARS):
         return value
-    if isinstance(value, np.generic):
-        return _encode(value.item(), arrays)
+    if isinstance(value, deque):
+        return {"$deque": _encode([list(value), value.maxlen], arrays)}
     if isinstance(value, Prefix):
         value = value.tensor[: value.rows]
-    if isinstance(value, Array) and str(value.dtype).removeprefix("torch.") in _NAMES:
+    if isinstance(value, Array) and str(value.dtype).removeprefix("torch.") in DTYPE_NAMES:
         arrays.append(value)
         is_tensor = value.is_tensor if isinstance(value, StoredArray) else isinstance(value, Tensor)
         return {"$tensor" if is_tensor else "$array": str(len(arrays) - 1)}
@@ -223,6 +225,10 @@ def _decode(value: Any, array: Any) -> Any:
             return array(name, False)
         case {"$tuple": items}:
             return tuple(_decode(items, array))
+        case {"$deque": [items, longest]}:
+            return deque(_decode(items, array), longest)
+        case {"$number": [dtype, number]} if dtype in DTYPE_NAMES:
+            return np.dtype(dtype).type(number)
         case {"$items": pairs}:
             return dict(_decode(pairs, array))
         case dict():

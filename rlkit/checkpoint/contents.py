@@ -7,12 +7,12 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt, ValidationError
 
-from rlkit.agent.spec import AgentSpec
 from rlkit.checkpoint.archive import Archive, write_archive
+from rlkit.checkpoint.upgrade import upgraded
 from rlkit.core.errors import CheckpointError, RlkitError
 from rlkit.specs.files import explain
 from rlkit.specs.plugins import BUILT_IN, is_installed, load_plugin, owner_name
-from rlkit.specs.spec import parts_of
+from rlkit.specs.spec import Spec, parts_of
 
 
 class Contents(BaseModel):
@@ -24,7 +24,8 @@ class Contents(BaseModel):
     """Of rlkit and of each plugin that the spec names, by distribution."""
     spec: dict[str, Any]
     spaces: dict[str, Any]
-    env_id: str | None
+    env: dict[str, Any] | None
+    """The recipe that makes the agent's env, if an id is at the heart of one."""
     n_envs: PositiveInt
     seed: NonNegativeInt
     steps: NonNegativeInt
@@ -33,9 +34,11 @@ class Contents(BaseModel):
     model: dict[str, Any]
     training: dict[str, Any] | None
     """None in a weights-only file."""
+    source: dict[str, Any] | None
+    """Where the envs stand, or a loop of the user's own. None wherever `training` is."""
 
 
-def versions_for(spec: AgentSpec) -> dict[str, str]:
+def versions_for(spec: Spec) -> dict[str, str]:
     names = {BUILT_IN, *(owner_name(part.kind) for part in parts_of(spec))}
     plugins = [load_plugin(name) for name in sorted(names) if is_installed(name)]
     return {plugin.owner: plugin.version for plugin in plugins}
@@ -45,9 +48,16 @@ def write_checkpoint(path: str | os.PathLike[str], contents: Contents) -> None:
     write_archive(path, dict(contents))
 
 
+def read_tree(path: str | os.PathLike[str]) -> Any:
+    """The state tree of any of rlkit's files, in today's format."""
+    archive = Archive(path)
+    with blaming(path):
+        return upgraded(archive.tree, archive.version)
+
+
 def read_checkpoint(path: str | os.PathLike[str]) -> Contents:
     """The verified contents. Their arrays are still on disk."""
-    tree = Archive(path).tree
+    tree = read_tree(path)
     with blaming(path):
         return Contents.model_validate(tree)
 
@@ -61,5 +71,5 @@ def blaming(path: str | os.PathLike[str]) -> Iterator[None]:
         raise CheckpointError(f"cannot load {path}: {explain(error)}") from None
     except RlkitError as error:
         raise type(error)(f"cannot load {path}: {error}") from None
-    except (LookupError, TypeError, AttributeError) as error:
+    except (LookupError, TypeError, AttributeError, ValueError) as error:
         raise CheckpointError(f"cannot load {path}: its state does not fit its spec ({error!r})") from error

@@ -26,7 +26,12 @@ Quiet = Annotated[bool, typer.Option("--quiet", help="Show no progress.")]
 
 
 def compare(
-    specs: Annotated[list[str], typer.Argument(metavar="PRESET_OR_FILE...", help="The specs to compare.")],
+    specs: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="PRESET_OR_FILE...", help="The specs to compare, and baselines as module:function."
+        ),
+    ],
     envs: Annotated[list[str], typer.Option("--env", metavar="ID", help="An env. Repeatable.")],
     steps: Steps,
     seeds: Annotated[int, count_option(help="Runs of each spec on each env.")] = 10,
@@ -40,6 +45,10 @@ def compare(
     episodes: Episodes = 10,
     max_steps: MaxSteps = None,
     n_envs: Copies = None,
+    env_arguments: options.EnvArguments = None,
+    wrappers: options.Wrappers = None,
+    eval_env: options.EvalEnv = None,
+    eval_env_arguments: options.EvalEnvArguments = None,
     device: Device = "cpu",
     backend: options.Backend = "auto",
     workers: Workers = None,
@@ -52,7 +61,10 @@ def compare(
     from rlkit.experiments.arguments import named_specs
 
     comparison = comparing.compare(
-        {name: spec.replace(**changes) for name, spec in named_specs(specs).items()},
+        {
+            name: spec if callable(spec) else spec.replace(**changes)
+            for name, spec in named_specs(specs).items()
+        },
         envs,
         steps=steps,
         seeds=range(first_seed, first_seed + seeds),
@@ -62,6 +74,10 @@ def compare(
         episodes=episodes,
         max_steps=max_steps,
         n_envs=n_envs,
+        env_kwargs=options.parse_arguments(env_arguments),
+        wrappers=wrappers,
+        eval_env=eval_env,
+        eval_env_kwargs=options.parse_arguments(eval_env_arguments, "--eval-env-arg"),
         device=device,
         backend=backend,
         workers=workers,

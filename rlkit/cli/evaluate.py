@@ -16,6 +16,8 @@ def evaluate(
     context: typer.Context,
     source: loading.Source,
     env: loading.Env = None,
+    env_arguments: options.EnvArguments = None,
+    wrappers: options.Wrappers = None,
     episodes: Annotated[int, options.count_option(help="How many to play.")] = EPISODES,
     seed: Annotated[int, options.count_option(help="Seeds the env.", least=0)] = 0,
     max_steps: options.MaxSteps = None,
@@ -26,15 +28,16 @@ def evaluate(
 ) -> None:
     """Score a saved agent on fresh episodes."""
     with redirect_stdout(sys.stderr):  # Envs print.
-        agent = loading.load_agent(source, device, backend, env)
-        env = loading.choose_env(agent, env, lambda own: messages.this_command(context, "--env", own))
+        agent, recipe = loading.load_with_env(
+            context, source, (device, backend), env, env_arguments, wrappers
+        )
         from rlkit.agent import evaluation
 
         result = evaluation.evaluate(
-            agent, env, episodes, seed=seed, deterministic=not explore, max_steps=max_steps
+            agent, recipe, episodes, seed=seed, deterministic=not explore, max_steps=max_steps
         )
     if not as_json:
-        print(f"{env}, after {agent.num_timesteps:,} steps of training")
+        print(f"{recipe}, after {agent.num_timesteps:,} steps of training")
         print(messages.score(result, not explore))
         return
     report = {
@@ -44,7 +47,7 @@ def evaluate(
         "max": float(result.returns.max()),
         "episodes": episodes,
         "capped": result.capped,
-        "env": env,
+        "env": recipe.env,
         "seed": seed,
         "deterministic": not explore,
         "trained_steps": agent.num_timesteps,

@@ -33,8 +33,9 @@ def export(
     out = out or (source / "agent.onnx" if source.is_dir() else source.with_suffix(".onnx"))
     if out.suffix.lower() != ".onnx" or out.resolve() == source.resolve():
         raise SpecError(f"--out must be a new file that ends in .onnx, not {out}")
-    agent = loading.load_agent(source, "cpu", "eager", env)
+    from rlkit.envs import Recipe
     from rlkit.export.onnx import OUTPUTS, export_onnx
 
+    agent = loading.load_agent(source, "cpu", "eager", None if env is None else Recipe(env))
     inputs = export_onnx(agent, out, mask=mask)
     print(f"Wrote {out}\nInputs: {', '.join(inputs)}\nOutputs: {', '.join(OUTPUTS)}")

@@ -1,15 +1,19 @@
 """Opening the agent that a command line names, and choosing its env."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from rlkit.cli import messages, options
 from rlkit.core.errors import CheckpointError, EnvError
 
 if TYPE_CHECKING:
     from rlkit.agent.agent import Agent
+    from rlkit.envs import Recipe
+    from rlkit.envs.recipe import UnnamedEnvError
 
 Source = Annotated[
     Path,
@@ -23,7 +27,9 @@ Env = Annotated[
 ]
 
 
-def load_agent(source: Path, device: str = "auto", backend: str = "auto", env: str | None = None) -> "Agent":
+def load_agent(
+    source: Path, device: str = "auto", backend: str = "auto", env: "Recipe | None" = None
+) -> "Agent":
     """The agent in a run folder or a file. That of a Stable-Baselines3 archive takes images as `env` does."""
     from rlkit.runs.folder import RunFolder
 
@@ -39,19 +45,49 @@ def load_agent(source: Path, device: str = "auto", backend: str = "auto", env: s
     return Agent.load(file, device=device, backend=backend)
 
 
-def choose_env(agent: "Agent", given: str | None, command_with: Callable[[str], str]) -> str:
-    """The env that the user gave, or else the agent's own unless making it would import a module."""
-    if given is not None:
-        return given
+def load_with_env(
+    context: typer.Context,
+    source: Path,
+    placement: tuple[str, str],
+    env: str | None,
+    arguments: list[str] | None,
+    wrappers: list[str] | None,
+) -> tuple["Agent", "Recipe"]:
+    """The agent on a device and a backend, and its env as the options change it."""
+    kwargs = options.parse_arguments(arguments)
+    from rlkit.envs.recipe import choose_env
+
+    agent = load_agent(source, *placement, None if env is None else choose_env(None, env, kwargs, wrappers))
+    with offering(lambda *more: messages.this_command(context, *more), env):
+        return agent, choose_env(agent.training.recipe, env, kwargs, wrappers)
+
+
+@contextmanager
+def offering(
+    command_with: Callable[..., str], typed: str | None, flag: str | None = "--env"
+) -> Iterator[None]:
+    """Where a file's env has to be named by its user, show the command that does."""
+    from rlkit.envs.recipe import UnnamedEnvError
+
     try:
-        return agent.default_env()
-    except EnvError:
-        if agent.env_id is None or not agent.env_id.isprintable():
-            problem, env = "the agent does not record the id of its env. Name one:", "ENV"
-        else:
-            env = agent.env_id
-            problem = (
-                f"the agent's env is {env!r}, and rlkit imports no module that a file names. "
-                "If you trust that module, name the env yourself:"
-            )
-        raise EnvError(f"{problem}\n  {command_with(env)}") from None
+        yield
+    except UnnamedEnvError as error:
+        words = words_for(error, None if typed else error.env or "ENV" * (not error.wrappers), flag)
+        shown = command_with(*words) if all(map(str.isprintable, words)) else "(its name cannot be printed)"
+        raise EnvError(f"{error.problem}:\n  {shown}") from None
+
+
+def words_for(error: "UnnamedEnvError", env: str | None, flag: str | None) -> list[str]:
+    named = [*filter(None, [flag]), env] if env else []
+    return [*named, *(word for name in error.wrappers for word in ("--wrapper", name))]
+
+
+def naming(recipe: "Recipe", flag: str | None = "--env") -> list[str]:
+    """The words that name an env again, where a file that holds its recipe would not be trusted."""
+    from rlkit.envs.recipe import Recipe, UnnamedEnvError, choose_env
+
+    try:
+        choose_env(Recipe.from_json(recipe.to_json()))
+    except UnnamedEnvError as error:
+        return words_for(error, error.env, flag)
+    return []

@@ -46,6 +46,23 @@ Settings = Annotated[
         "--set", metavar="FIELD=VALUE", help="Change a field, as in learner.batch_size=32. Repeatable."
     ),
 ]
+EnvArguments = Annotated[
+    list[str] | None,
+    typer.Option("--env-arg", metavar="NAME=VALUE", help="An argument of the env, as in lead=3. Repeatable."),
+]
+Wrappers = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--wrapper", metavar="MODULE:NAME", help="A wrapper for the env. Repeatable, innermost first."
+    ),
+]
+EvalEnv = Annotated[
+    str | None, typer.Option("--eval-env", metavar="ENV", help="Evaluate on this env, in the same wrappers.")
+]
+EvalEnvArguments = Annotated[
+    list[str] | None,
+    typer.Option("--eval-env-arg", metavar="NAME=VALUE", help="An argument of the env to evaluate on."),
+]
 MaxSteps = Annotated[
     int | None, count_option(help="Cut an episode here. By default the env's time limit, or else 10,000.")
 ]
@@ -66,7 +83,9 @@ def build_spec(preset: str | None, file: Path | None, settings: Sequence[str] | 
     return base.replace(**changes)
 
 
-def parse_settings(settings: Sequence[str] | None, option: str = "--set") -> dict[str, Any]:
+def parse_settings(
+    settings: Sequence[str] | None, option: str = "--set", form: str = "FIELD=VALUE, such as gamma=0.9"
+) -> dict[str, Any]:
     """`["a.b=1"]` as `{"a.b": 1}`. A value is read as YAML."""
     from rlkit.specs.files import parse_yaml
 
@@ -74,6 +93,10 @@ def parse_settings(settings: Sequence[str] | None, option: str = "--set") -> dic
     for setting in settings or ():
         name, _, value = map(str.strip, setting.partition("="))
         if not name or not value:
-            raise SpecError(f"{option} takes FIELD=VALUE, such as gamma=0.9, not {setting!r}")
+            raise SpecError(f"{option} takes {form}, not {setting!r}")
         changes[name] = parse_yaml(os.fsencode(value), f"{option} {name}")
     return changes
+
+
+def parse_arguments(arguments: Sequence[str] | None, option: str = "--env-arg") -> dict[str, Any]:
+    return parse_settings(arguments, option, "NAME=VALUE, such as lead=3")

@@ -12,7 +12,7 @@ from rlkit.cli import loading, messages, options
 from rlkit.core.errors import EnvError
 
 if TYPE_CHECKING:
-    from rlkit.envs import Envs
+    from rlkit.envs import Envs, Recipe
 
 _DEFAULT_FPS = 30
 
@@ -21,6 +21,8 @@ def play(
     context: typer.Context,
     source: loading.Source,
     env: loading.Env = None,
+    env_arguments: options.EnvArguments = None,
+    wrappers: options.Wrappers = None,
     video: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a .gif or an .mp4, and open no window.")
     ] = None,
@@ -43,12 +45,11 @@ def play(
     elif not _may_have_display():
         raise no_display
     _configure_sdl(windowless=video is not None)
-    agent = loading.load_agent(source, device, backend, env)
-    env = loading.choose_env(agent, env, lambda own: messages.this_command(context, "--env", own))
+    agent, recipe = loading.load_with_env(context, source, (device, backend), env, env_arguments, wrappers)
     from rlkit.agent.evaluation import evaluate
 
     mode = "human" if video is None else "rgb_array"
-    own_fps = _rendering_of(env, mode).get("render_fps") or _DEFAULT_FPS
+    own_fps = _rendering_of(recipe, mode).get("render_fps") or _DEFAULT_FPS
     with ExitStack() as stack:
         add_frame = None if video is None else stack.enter_context(filming(video, fps or own_fps))
 
@@ -61,7 +62,7 @@ def play(
                 if pygame.event.peek(pygame.QUIT):  # Gymnasium's envs ignore their window's close button.
                     raise typer.Exit
 
-        shown = env if add_frame is None else with_endings(env, add_frame)
+        shown = recipe if add_frame is None else with_endings(recipe, add_frame)
         result = evaluate(
             agent, shown, episodes, seed=seed, max_steps=max_steps, render_mode=mode, on_step=show
         )
@@ -82,7 +83,7 @@ def _configure_sdl(windowless: bool) -> None:
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 
 
-def _rendering_of(env: str, mode: str) -> dict[str, Any]:
+def _rendering_of(env: "Recipe", mode: str) -> dict[str, Any]:
     """The env's metadata. It is asked first, since an env that cannot render fails in any manner."""
     from rlkit.envs import open_envs
 

@@ -13,6 +13,7 @@ import typer
 from rlkit.cli import loading, messages, options
 from rlkit.cli.evaluate import EPISODES
 from rlkit.cli.options import count_option
+from rlkit.cli.run_envs import RunEnvs, TypedEnvs
 from rlkit.core.errors import SpecError
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("rlkit")
 DEFAULT_STEPS = 100_000
 RUNS = Path("runs")
-Run = tuple["RunFolder", "Agent", "Plan"]
+Run = tuple["RunFolder", "Agent", "Plan", "RunEnvs"]
 
 
 def train(
@@ -46,6 +47,13 @@ def train(
         Path | None, typer.Option(metavar="DIR", help="Go on with a run, to its total or to a larger one.")
     ] = None,
     n_envs: Annotated[int | None, count_option(help="Copies of the env to step together.")] = None,
+    env_arguments: options.EnvArguments = None,
+    wrappers: options.Wrappers = None,
+    env_workers: Annotated[
+        int | None, count_option(help="Processes that step the copies of a slow env.", least=0)
+    ] = None,
+    eval_env: options.EvalEnv = None,
+    eval_env_arguments: options.EvalEnvArguments = None,
     checkpoint_every: Annotated[
         int | None, count_option(help="Steps between checkpoints. By default they go by the clock.")
     ] = None,
@@ -76,11 +84,19 @@ def train(
         eval_every=eval_every,
         stop_at=stop_at,
         tensorboard=tensorboard or None,
+        env_workers=env_workers,
         device=device,
         backend=backend,
     )
     if steps or episodes:
         wishes.update(steps=steps, episodes=episodes)
+    typed = TypedEnvs(
+        env,
+        options.parse_arguments(env_arguments),
+        wrappers,
+        eval_env,
+        options.parse_arguments(eval_env_arguments, "--eval-env-arg"),
+    )
     if resume is not None:
         fixed = _given(preset=preset, spec=file, set=settings or None, seed=seed, n_envs=n_envs, out=out)
         if names := [*fixed, *["overwrite"] * overwrite]:
@@ -88,24 +104,24 @@ def train(
                 f"--{names[0].replace('_', '-')} does not go with --resume: a run keeps its spec, seed, "
                 "envs and folder"
             )
-        opening = _resumed(resume, env, wishes, messages.arguments(context))
+        opening = _resumed(resume, typed, wishes, messages.arguments(context))
     elif env is None:
         raise SpecError("name an env, as in `rlkit train CartPole-v1`, or a run, with --resume DIR")
     else:
-        opening = _started(env, (preset, file, settings), seed, n_envs, out, overwrite, wishes)
+        opening = _started(typed, (preset, file, settings), seed, n_envs, out, overwrite, wishes)
 
-    with opening as (folder, agent, plan):
+    with opening as (folder, agent, plan, envs):
         from rlkit.agent.progress import ProgressBar
         from rlkit.runs.training import remaining, train_run
 
         unfinished = remaining(plan, agent) > 0
-        _announce(folder, agent, plan, unfinished)
+        _announce(folder, agent, envs, unfinished)
         try:
-            outcome = train_run(folder, agent, plan, [ProgressBar()] * unfinished)
-        except KeyboardInterrupt:
-            print(f"Not saved. Go on from the last checkpoint with:\n  {_resuming(folder, plan.env)}")
+            outcome = train_run(folder, agent, plan, envs.held_out, [ProgressBar()] * unfinished)
+        except (KeyboardInterrupt, SystemExit):
+            print(f"Not saved. Go on from the last checkpoint with:\n  {_resuming(folder, *envs.naming())}")
             raise
-    _report(folder, agent, plan, outcome)
+    _report(folder, agent, plan, envs, outcome)
 
 
 def _given(**values: Any) -> dict[str, Any]:
@@ -114,7 +130,7 @@ def _given(**values: Any) -> dict[str, Any]:
 
 @contextmanager
 def _started(
-    env: str,
+    typed: TypedEnvs,
     spec_options: tuple[str | None, Path | None, list[str] | None],
     seed: int | None,
     n_envs: int | None,
@@ -131,22 +147,24 @@ def _started(
         try:
             RunFolder(out).require_vacant(overwrite)
         except RunExistsError as error:
-            resuming = _resuming(RunFolder(out), env)
+            resuming = _resuming(RunFolder(out), str(typed.env))
             error.add_note(f"Choose another --out, add --overwrite, or go on with it:\n  {resuming}")
             raise
     spec = options.build_spec(*spec_options)
     from rlkit.agent.agent import Agent
 
     placement = {name: wishes.get(name, "auto") for name in ("device", "backend")}
-    with closing(Agent(env, spec, seed=seed, n_envs=n_envs, **placement)) as agent:
-        plan = Plan(env=env, seed=agent.seed, n_envs=agent.n_envs, **{"steps": DEFAULT_STEPS, **wishes})
-        folder = RunFolder.fresh(RUNS, env) if out is None else RunFolder(out)
+    envs, workers = typed.for_new_run(), wishes.get("env_workers")
+    with closing(Agent(envs.own, spec, seed=seed, n_envs=n_envs, env_workers=workers, **placement)) as agent:
+        envs.require_fit(agent)
+        plan = Plan(seed=agent.seed, n_envs=agent.n_envs, **{"steps": DEFAULT_STEPS, **wishes, **envs.record})
+        folder = RunFolder.fresh(RUNS, plan.env) if out is None else RunFolder(out)
         with folder.started(agent, plan, overwrite):
-            yield folder, agent, plan
+            yield folder, agent, plan, envs
 
 
 @contextmanager
-def _resumed(path: Path, env: str | None, wishes: dict[str, Any], typed: list[str]) -> Iterator[Run]:
+def _resumed(path: Path, typed: TypedEnvs, wishes: dict[str, Any], words: list[str]) -> Iterator[Run]:
     from rlkit.runs.folder import RunFolder
 
     folder = RunFolder(path)
@@ -154,18 +172,18 @@ def _resumed(path: Path, env: str | None, wishes: dict[str, Any], typed: list[st
     with folder.locked():
         earlier = folder.read_plan()
         plan = earlier.replace(**wishes)
-        if env is not None and env.rpartition(":")[2] != plan.env.rpartition(":")[2]:
-            raise SpecError(f"the run in {path} is on {plan.env!r}, not {env!r}")
         from rlkit.agent.agent import Agent
 
-        with closing(Agent.load(folder.checkpoint, env, device=plan.device, backend=plan.backend)) as agent:
-            env = loading.choose_env(agent, env, lambda own: messages.command("train", own, *typed))
+        with closing(Agent.load(folder.checkpoint, device=plan.device, backend=plan.backend)) as agent:
+            envs = typed.for_resume(agent, plan, lambda *more: messages.command("train", *words, *more))
             _require_not_past(earlier, plan, agent)
+            envs.require_fit(agent)
+            agent.training.open(envs.own, plan.env_workers)
             if not folder.spec.exists():
                 folder.write_spec(agent)
             elif folder.spec.read_bytes() != agent.spec.to_yaml().encode():
                 log.warning("%s has been edited, but a run keeps the spec that it began with.", folder.spec)
-            yield folder, agent, plan.replace(env=env)
+            yield folder, agent, plan.replace(**envs.record), envs
 
 
 def _require_not_past(earlier: "Plan", plan: "Plan", agent: "Agent") -> None:
@@ -180,33 +198,26 @@ def _require_not_past(earlier: "Plan", plan: "Plan", agent: "Agent") -> None:
         )
 
 
-def _naming(env: str, *flag: str) -> list[str]:
-    """The words that name an env again, if the run folder alone may not."""
-    from rlkit.envs import is_safe_id
-
-    return [] if is_safe_id(env) else [*flag, env]
+def _resuming(folder: "RunFolder", *naming: str) -> str:
+    return messages.command("train", *naming, "--resume", folder.path)
 
 
-def _resuming(folder: "RunFolder", env: str) -> str:
-    return messages.command("train", *_naming(env), "--resume", folder.path)
-
-
-def _announce(folder: "RunFolder", agent: "Agent", plan: "Plan", unfinished: bool) -> None:
+def _announce(folder: "RunFolder", agent: "Agent", envs: RunEnvs, unfinished: bool) -> None:
     if not unfinished:
         line = f"{folder.path} is finished. To train it further, give a larger --steps or --episodes."
     elif agent.num_timesteps:
-        line = f"Resuming {plan.env} in {folder.path} from step {agent.num_timesteps:,}"
+        line = f"Resuming {envs.own} in {folder.path} from step {agent.num_timesteps:,}"
     else:
-        line = f"Training {plan.env} in {folder.path} (seed {agent.seed}, {agent.backend} on {agent.device})"
+        line = f"Training {envs.own} in {folder.path} (seed {agent.seed}, {agent.backend} on {agent.device})"
     print(line, file=sys.stderr)
 
 
-def _report(folder: "RunFolder", agent: "Agent", plan: "Plan", outcome: "Outcome") -> None:
+def _report(folder: "RunFolder", agent: "Agent", plan: "Plan", envs: RunEnvs, outcome: "Outcome") -> None:
     from rlkit.agent.evaluation import evaluate
     from rlkit.agent.progress import format_return
 
     if outcome.signal is not None:
-        print(f"Saved at step {agent.num_timesteps:,}. Go on with:\n  {_resuming(folder, plan.env)}")
+        print(f"Saved at step {agent.num_timesteps:,}. Go on with:\n  {_resuming(folder, *envs.naming())}")
         raise typer.Exit(128 + outcome.signal)
     if outcome.stopped_early:
         print(f"Reached a mean return of {plan.stop_at:g} at step {agent.num_timesteps:,}")
@@ -214,5 +225,7 @@ def _report(folder: "RunFolder", agent: "Agent", plan: "Plan", outcome: "Outcome
     if outcome.evaluator is not None and (best := outcome.evaluator.best) is not None:
         mean = format_return(outcome.evaluator.best_mean)
         print(f"Saved {folder.best}, which scored {mean} at step {best.num_timesteps:,}")
-    print(messages.score(evaluate(agent, plan.env, EPISODES)))
-    print("Watch it with:", messages.command("play", folder.path, *_naming(plan.env, "--env")))
+    if plan.eval_env:
+        print(f"Held out: {envs.held_out}")
+    print(messages.score(evaluate(agent, envs.held_out, EPISODES)))
+    print("Watch it with:", messages.command("play", folder.path, *loading.naming(envs.own)))

@@ -1,6 +1,7 @@
 """The records that parts pass to each other. E counts envs, B rows of a batch and A actions."""
 
 from collections.abc import Callable, Mapping
+from operator import is_
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
@@ -20,6 +21,41 @@ def leaves_of(obs: Observation) -> dict[str, Tensor]:
 def observation_of(leaves: Mapping[str, Tensor]) -> Observation:
     """The inverse of `leaves_of`."""
     return leaves[PLAIN] if PLAIN in leaves else dict(leaves)
+
+
+class _Views(dict[str, Tensor]):
+    """Leaves that are views of `arrays`, for as long as they are still the `originals`."""
+
+    arrays: dict[str, Tensor]
+    originals: list[Tensor]
+
+
+def from_arrays(layout: Layout, arrays: dict[str, Tensor]) -> Observation:
+    """The observation whose leaves are views of these tensors, one for each of `layout.arrays`."""
+    if not layout.bundles:
+        return observation_of(arrays)
+    leaves = dict(arrays)
+    for bundle, names in layout.bundles.items():
+        parts = arrays[bundle].split([layout.leaves[name].size for name in names], dim=1)
+        for name, part in zip(names, parts, strict=True):
+            shape = layout.leaves[name].shape
+            leaves[name] = part if len(shape) == 1 else part.view(-1, *shape)
+    views = _Views({name: leaves[name] for name in layout.leaves})
+    views.arrays, views.originals = arrays, list(views.values())
+    return views
+
+
+def arrays_of(layout: Layout, obs: Observation) -> dict[str, Tensor]:
+    """The inverse of `from_arrays`."""
+    if isinstance(obs, _Views) and all(map(is_, obs.values(), obs.originals)):
+        return obs.arrays
+    leaves = leaves_of(obs)
+    return {
+        name: torch.cat([leaves[one].reshape(-1, layout.leaves[one].size) for one in layout.bundles[name]], 1)
+        if name in layout.bundles
+        else leaves[name]
+        for name in layout.arrays
+    }
 
 
 def blank_observation(layout: Layout, rows: int, device: torch.device | str = "cpu") -> Observation:

@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
 PLAIN = ""
 """The name of the only leaf of a space that is not a Dict or a Tuple."""
+_MOST_LOOSE_LEAVES = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,3 +48,32 @@ class Layout:
     n_actions: int
     masked: bool = False
     """Whether the env says which actions are legal."""
+
+    @cached_property
+    def bundles(self) -> dict[str, list[str]]:
+        """The leaves that are kept flat and side by side in one array, under the name of the first.
+
+        Compiling takes time for each array, so where there are many, each dtype has one. Images stay apart.
+        """
+        small = {name: leaf for name, leaf in self.leaves.items() if leaf.image_axes is None}
+        by_dtype: dict[str, list[str]] = {}
+        for name, leaf in small.items() if len(small) > _MOST_LOOSE_LEAVES else ():
+            by_dtype.setdefault(leaf.dtype, []).append(name)
+        return {names[0]: names for names in by_dtype.values()}
+
+    @cached_property
+    def arrays(self) -> dict[str, Leaf]:
+        """What is stored and computed on: each bundle, and each leaf that is in none."""
+        return {
+            name: _joined([self.leaves[one] for one in self.bundles[name]]) if name in self.bundles else leaf
+            for name, leaf in self.leaves.items()
+            if name in self.bundles or not self.bundles or leaf.image_axes is not None
+        }
+
+
+def _joined(leaves: list[Leaf]) -> Leaf:
+    low, high = (
+        np.concatenate([np.broadcast_to(getattr(leaf, side), leaf.shape).ravel() for leaf in leaves])
+        for side in ("low", "high")
+    )
+    return Leaf(low.shape, leaves[0].dtype, low, high, categorical=leaves[0].categorical)

@@ -1,13 +1,18 @@
 """State trees: what parts hand over to be saved, and how it gets back into them."""
 
+from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from rlkit.core.errors import CheckpointError
 from rlkit.core.protocols import Stateful
+
+DTYPE_NAMES = {np.dtype(code).name for code in "?bBhHiIqQefd"}
 
 
 @dataclass(frozen=True)
@@ -37,13 +42,28 @@ def collect(parts: Mapping[str, Stateful]) -> dict[str, Any]:
 def restore(parts: Mapping[str, Stateful], stored: Mapping[str, Any]) -> None:
     """Put what `collect` gave back into freshly built parts. Tensors are filled in place.
 
-    Each array in `stored` is still on disk, and has `shape`, `read()` and `read_into(tensor)`.
+    An array in `stored` may be in memory, or still on disk with `shape`, `read()` and `read_into(tensor)`.
     """
     _require_same_keys(parts, stored, "the agent")
     for path, part in parts.items():
         state = _fill(part.state_dict(), stored[path], path)
         if hasattr(part, "load_state_dict"):
             part.load_state_dict(state)
+
+
+def read_all(stored: Any) -> Any:
+    """A state tree with all its arrays in memory."""
+    return _fill(None, stored, "")
+
+
+def unstorable_in(value: Any) -> str | None:
+    """The type of the first thing in a state tree that a checkpoint cannot hold, if there is one."""
+    if isinstance(value, Tensor | np.ndarray | np.number | np.bool_):
+        return None if str(value.dtype).removeprefix("torch.") in DTYPE_NAMES else f"{value.dtype} array"
+    if isinstance(value, Mapping | list | tuple | deque):
+        items = [*value.keys(), *value.values()] if isinstance(value, Mapping) else value
+        return next(filter(None, map(unstorable_in, items)), None)
+    return None if isinstance(value, str | int | float | None) else type(value).__name__
 
 
 def _require_same_keys(expected: Mapping[str, Any], stored: Mapping[str, Any], path: str) -> None:
@@ -62,14 +82,22 @@ def _fill(template: Any, stored: Any, path: str) -> Any:
         matches = isinstance(template, list | tuple) and len(template) == len(stored)
         templates = template if matches else [None] * len(stored)
         return type(stored)(_fill(*pair, path) for pair in zip(templates, stored, strict=True))
-    if stored is None or isinstance(stored, str | int | float):
+    if isinstance(stored, deque):
+        return deque(read_all(list(stored)), stored.maxlen)
+    if isinstance(stored, Prefix):
+        stored = stored.tensor[: stored.rows]
+    if isinstance(stored, str | int | float | np.generic | None):
         return stored
     if isinstance(template, Prefix):
         _fill(template.tensor[: stored.shape[0]], stored, path)
         return template.tensor
+    in_memory = isinstance(stored, Tensor | np.ndarray)
     if not isinstance(template, Tensor):
-        return stored.read()
+        return stored if in_memory else stored.read()
     if template.shape != stored.shape:
         raise CheckpointError(f"{path} was saved with shape {stored.shape}, not {tuple(template.shape)}")
-    stored.read_into(template)
+    if in_memory:
+        template.detach().copy_(torch.as_tensor(stored))
+    else:
+        stored.read_into(template)
     return template

@@ -1,1 +1,21 @@
 """What acts and learns. It knows tensors and a clock, and nothing of envs or files."""
+
+from rlkit.engine.actor import Actor, build_actor
+from rlkit.engine.devices import choose_backend, parse_device
+from rlkit.engine.loop import EpisodeRecord, Loop
+from rlkit.engine.predictor import Predictor
+from rlkit.engine.spec import AgentSpec
+from rlkit.engine.trainer import Trainer, build_trainer
+
+__all__ = [
+    "Actor",
+    "AgentSpec",
+    "EpisodeRecord",
+    "Loop",
+    "Predictor",
+    "Trainer",
+    "build_actor",
+    "build_trainer",
+    "choose_backend",
+    "parse_device",
+]

@@ -1,26 +1,37 @@
-"""The part of an agent that predicts: it needs no env and no replay."""
+"""The one way to choose an action: in training, in `predict`, in an evaluation and in an exported graph."""
 
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from rlkit.agent.spec import AgentSpec
 from rlkit.core.backup import hide_illegal
 from rlkit.core.clock import Clock
-from rlkit.core.context import Context
+from rlkit.core.context import Context, Ledger
 from rlkit.core.data import Observation, blank_observation
 from rlkit.core.errors import SpecError
 from rlkit.core.layout import Layout
 from rlkit.core.objective import Objective
 from rlkit.core.random import Stream
+from rlkit.core.state import collect, restore
 from rlkit.core.weights import flat_weights
+from rlkit.engine.averaging import WeightAverage
 from rlkit.engine.devices import CPU, gains_from_gpu, parse_device
-from rlkit.engine.network_edits import Anchor
+from rlkit.engine.network_edits import NetworkEdits
+from rlkit.engine.spec import AgentSpec
 
 
-class Model:
-    """The network, the value model and the policy. Its methods on tensors are traced."""
+class Decision(NamedTuple):
+    q: Tensor
+    """`[B, A]`, illegal actions included."""
+    action: Tensor
+    """`[B]`: an index."""
+
+
+class Actor:
+    """The network, the value model and the policy. It needs no env and no replay."""
 
     def __init__(self, spec: AgentSpec, context: Context) -> None:
         self.spec, self.context = spec, context
@@ -28,8 +39,75 @@ class Model:
         self.value = context.build("value", spec.value)
         self.policy = context.build("policy", spec.policy)
         self.level = context.scheduled(spec.exploration)
+        self._no_draws = Stream(0, context.device)
         self._check_outputs()
-        self.anchor = Anchor(self.network)
+        self.average: WeightAverage | None = None
+        """Set by the trainer, if the spec asks for one."""
+        self._edits, self._is_lent = NetworkEdits(self.network), False
+
+    @torch.no_grad()
+    def __call__(self, obs: Observation, mask: Tensor | None, stream: Stream | None) -> Decision:
+        """Traced. Draws each action from the policy with `stream`; with none, takes the best legal one."""
+        if stream is None:
+            q = self.noiseless_q(self.network, obs)
+            return Decision(q, (q if mask is None else hide_illegal(q, mask)).argmax(-1))
+        q = self._q(self.network, obs)
+        legal = torch.ones_like(q, dtype=torch.bool) if mask is None else mask
+        probs = self.policy.probabilities(hide_illegal(q, legal), legal, self.level)
+        # A user's policy may have overlooked the mask, and the env must not pay for that.
+        return Decision(q, stream.choice(torch.where(legal, probs, 0.0)))
+
+    def _q(self, network: nn.Module, obs: Observation) -> Tensor:
+        return self.value.atoms(network(obs)).mean()
+
+    def noiseless_q(self, network: nn.Module, obs: Observation) -> Tensor:
+        """Traced. `[B, A]`, from the actor's network or a copy of it."""
+        with self.context.ledger.drawing_from(self._no_draws, deterministic=True):
+            return self._q(network, obs)
+
+    def exploration_level(self) -> float:
+        schedule = self.spec.exploration
+        return schedule.level(getattr(self.context.clock, schedule.unit))
+
+    def lend_network(self) -> nn.Module:
+        """The network, for a user who may keep it and change it. Until then, nobody can have."""
+        self._is_lent = True
+        if self.average:
+            self.average.show(True)
+        return self.network
+
+    def prepare(self, to_train: bool) -> None:
+        """Take in what a user did to the network, and give it the weights that train or that predict."""
+        if self._is_lent:
+            self._edits.take_in(to_train)
+        if self.average:
+            self.average.show(not to_train)
+
+    def pause_training(self) -> None:
+        """A user's code runs next."""
+        if self._is_lent:
+            self.lend_network()
+
+    def state_dict(self) -> dict[str, object]:
+        self.prepare(to_train=False)
+        return collect(self.context.ledger.state)
+
+    def load_state_dict(self, state: dict[str, object]) -> None:
+        restore(self.context.ledger.state, state)
+
+    def copy_network(self, context: Context) -> nn.Module:
+        # The first network's claim on memory already counts this one.
+        with context.ledger.memory.unclaimed():
+            network = self._build_network(context)
+        network.load_state_dict(self.network.state_dict())
+        return network
+
+    def spare_network(self) -> nn.Module:
+        """A copy that no checkpoint holds."""
+        return self.copy_network(replace(self.context, ledger=Ledger(streams=self.context.ledger.streams)))
+
+    def objective(self, context: Context) -> Objective:
+        return Objective(context.build("target", self.spec.target), self.value, self.policy, self.level)
 
     def _build_network(self, context: Context) -> nn.Module:
         # Every copy starts from the same draws, so that random tensors outside its state are equal too.
@@ -41,7 +119,7 @@ class Model:
     def _check_outputs(self) -> None:
         context = self.context
         expected = (2, context.layout.n_actions, self.spec.value.outputs)
-        with torch.no_grad(), context.ledger.drawing_from(Stream(0, context.device), True), context.seeded():
+        with torch.no_grad(), context.ledger.drawing_from(self._no_draws, True), context.seeded():
             shape = tuple(self.network(blank_observation(context.layout, 2, context.device)).shape)
         if shape != expected:
             raise SpecError(
@@ -49,34 +127,8 @@ class Model:
                 f"{self.spec.value.kind!r} needs [batch, actions, outputs] = {expected}"
             )
 
-    def copy_network(self, context: Context) -> nn.Module:
-        # The first network's claim on memory already counts this one.
-        with context.ledger.memory.unclaimed():
-            network = self._build_network(context)
-        network.load_state_dict(self.network.state_dict())
-        return network
 
-    def objective(self, context: Context) -> Objective:
-        return Objective(context.build("target", self.spec.target), self.value, self.policy, self.level)
-
-    def exploration_level(self) -> float:
-        """Not traced."""
-        schedule = self.spec.exploration
-        return schedule.level(getattr(self.context.clock, schedule.unit))
-
-    @torch.no_grad()
-    def q_values(self, obs: Observation) -> Tensor:
-        """`[B, A]`."""
-        return self.value.atoms(self.network(obs)).mean()
-
-    def explore(self, q: Tensor, mask: Tensor, stream: Stream) -> Tensor:
-        """Actions `[B]` drawn from the policy at its current level."""
-        probs = self.policy.probabilities(hide_illegal(q, mask), mask, self.level)
-        # A user's policy may have overlooked the mask, and the env must not pay for that.
-        return stream.choice(torch.where(mask, probs, 0.0) if self.context.layout.masked else probs)
-
-
-def build_model(
+def build_actor(
     spec: AgentSpec,
     layout: Layout,
     seed: int,
@@ -84,8 +136,8 @@ def build_model(
     device: str | torch.device,
     backend: str,
     encoder: nn.Module | None,
-) -> Model:
-    """On `auto`, the model is built on the CPU, and again on a GPU if its size calls for one."""
+) -> Actor:
+    """On `auto`, the actor is built on the CPU, and again on a GPU if its size calls for one."""
     if not isinstance(encoder, nn.Module | None):
         raise SpecError(f"encoder must be a torch.nn.Module object, not {encoder!r}")
     facts = partial(
@@ -98,8 +150,8 @@ def build_model(
         clock=clock,
         encoder=encoder,
     )
-    model = Model(spec, facts(device=CPU if device == "auto" else parse_device(device)))
+    actor = Actor(spec, facts(device=CPU if device == "auto" else parse_device(device)))
     may_move = device == "auto" and backend != "numba" and torch.cuda.is_available()
-    if may_move and (backend == "cuda-graph" or gains_from_gpu(model.network, layout)):
-        return Model(spec, facts(device=parse_device("cuda")))
-    return model
+    if may_move and (backend == "cuda-graph" or gains_from_gpu(actor.network, layout)):
+        return Actor(spec, facts(device=parse_device("cuda")))
+    return actor

@@ -10,7 +10,10 @@ _SHARE_OF_RUN = 0.05
 
 
 class WeightAverage:
-    """The network holds the latest weights while the loop steps, and their average at all other times."""
+    """The network holds the latest weights from one step to the next, and their average once it is asked.
+
+    There is one module for both, so whatever a user attaches to it applies to predicting and to training.
+    """
 
     def __init__(self, context: Context, weights: Tensor, span: int) -> None:
         self._weights, self._span = weights, span
@@ -37,7 +40,9 @@ class WeightAverage:
         self._weights.copy_(self._mean)
 
     def _hide(self) -> None:
-        # A weight that the user has set in the meantime is trained on from there.
-        latest = torch.where(self._weights == self._mean, self._latest, self._weights)
+        # A user's edit of the average moves the latest weights too, and closes as much of the gap between
+        # them as it is large. So a nudge stays a nudge, and new values are trained on from where they are.
+        edit, gap = self._weights - self._mean, self._latest - self._mean
+        latest = self._latest - (gap.clamp(-edit.abs(), edit.abs()) - edit)
         self._mean.copy_(self._weights)
         self._weights.copy_(latest)

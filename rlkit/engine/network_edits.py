@@ -9,14 +9,14 @@ from torch import Tensor, nn
 from rlkit.core.errors import SpecError
 
 
-class Anchor:
+class NetworkEdits:
     """`p.data = ...`, `vector_to_parameters` and `.to()` put new memory in the place of a network's own.
 
     Training would go on in the old memory, and never change the network again.
     """
 
     def __init__(self, network: nn.Module) -> None:
-        self._network, self._is_lent = network, False
+        self._network = network
         places: list[Any] = [
             (table, name, member, f"{path}.{name}".lstrip("."))
             for path, module in network.named_modules()
@@ -30,15 +30,8 @@ class Anchor:
         self._addresses = [tensor.data_ptr() for tensor in self._tensors]
         self._trained = [(name, weight, weight.requires_grad) for name, weight in network.named_parameters()]
 
-    def lend(self) -> nn.Module:
-        """The network, for someone who may change it. Until then there is nothing to check."""
-        self._is_lent = True
-        return self._network
-
-    def hold(self) -> None:
+    def take_in(self, to_train: bool) -> None:
         """Copy the values of every replaced tensor into the network's own, and put that back."""
-        if not self._is_lent:
-            return
         if self._network.training:  # Or dropout would apply to acting and to targets.
             self._network.eval()
         if not (
@@ -46,6 +39,8 @@ class Anchor:
             and list(map(Tensor.data_ptr, self._tensors)) == self._addresses
         ):
             self._take_back()
+        if to_train:
+            self._require_same_training()
 
     def _take_back(self) -> None:
         found = map(dict.get, self._tables, self._names)
@@ -74,7 +69,7 @@ class Anchor:
                 "Convert a copy.deepcopy of it, or load the agent with `device=`."
             )
 
-    def require_same_training(self) -> None:
+    def _require_same_training(self) -> None:
         for name, weight, trained in self._trained:
             if weight.requires_grad != trained:
                 raise SpecError(

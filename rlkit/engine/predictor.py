@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from rlkit.backends import get_backend
-from rlkit.core.backup import hide_illegal
-from rlkit.core.data import Observation, blank_observation, leaves_of, observation_of
+from rlkit.core.data import Observation, from_arrays, observation_of
 from rlkit.core.errors import CompileError
 from rlkit.core.random import Stream, derive_seed
-from rlkit.engine.actor import Model
+from rlkit.core.step_arrays import States
+from rlkit.engine.actor import Actor, Decision
 from rlkit.engine.devices import CPU
 
 Prediction = tuple[np.ndarray, np.ndarray]
@@ -23,10 +23,10 @@ Prediction = tuple[np.ndarray, np.ndarray]
 class Predictor:
     """Runs one observation as a compiled step, and a batch on eager torch."""
 
-    def __init__(self, model: Model, compiles: bool) -> None:
-        self._model, self._context = model, model.context
+    def __init__(self, actor: Actor, compiles: bool) -> None:
+        self._actor, self._context = actor, actor.context
         self._compiles = compiles and self._context.device == CPU
-        self.stream = Stream(derive_seed(self._context.seed, "predict"), self._context.device)
+        self._stream = Stream(derive_seed(self._context.seed, "predict"), self._context.device)
         self._singles: dict[bool, Callable[..., Prediction]] = {}
         self._one_at_a_time = threading.Lock()
 
@@ -34,7 +34,7 @@ class Predictor:
         self, leaves: dict[str, np.ndarray], mask: np.ndarray | None, deterministic: bool
     ) -> Prediction:
         with self._one_at_a_time:
-            self._model.anchor.hold()
+            self._actor.prepare(to_train=False)
             if not deterministic:
                 for refresh in self._context.ledger.refreshers:
                     refresh()
@@ -44,14 +44,15 @@ class Predictor:
                 self._singles[deterministic] = self._compile(deterministic)
             return self._singles[deterministic](leaves, mask)
 
-    def _decide(self, obs: Observation, mask: Tensor | None, deterministic: bool) -> tuple[Tensor, Tensor]:
-        with self._context.ledger.drawing_from(self.stream, deterministic):
-            q = self._model.q_values(obs)
-        if mask is None:
-            mask = torch.ones_like(q, dtype=torch.bool)
+    def seed(self, seed: int) -> None:
+        """Fix the draws of the predictions that explore."""
+        self._stream.state.fill_(seed)
+
+    def _decide(self, obs: Observation, mask: Tensor | None, deterministic: bool) -> Decision:
         if deterministic:
-            return q, hide_illegal(q, mask).argmax(-1)
-        return q, self._model.explore(q, mask, self.stream)
+            return self._actor(obs, mask, None)
+        with self._context.ledger.drawing_from(self._stream, deterministic=False):
+            return self._actor(obs, mask, self._stream)
 
     def _eager(
         self, leaves: dict[str, np.ndarray], mask: np.ndarray | None, deterministic: bool
@@ -68,7 +69,9 @@ class Predictor:
         if not self._compiles:
             return eager
         layout = self._context.layout
-        obs, legal = blank_observation(layout, 1), torch.ones(1, layout.n_actions, dtype=torch.bool)
+        state = States(layout, 1)
+        obs = from_arrays(layout, {name: torch.from_numpy(array) for name, array in state.arrays.items()})
+        legal = torch.from_numpy(state.mask)
         outputs = torch.zeros(1, layout.n_actions), torch.zeros(1, dtype=torch.int64)
 
         def decide() -> None:
@@ -76,11 +79,11 @@ class Predictor:
                 output.copy_(result)
 
         try:
-            step = get_backend("numba").compile(decide, self.stream)
+            step = get_backend("numba").compile(decide, self._stream)
         except CompileError:
             return eager
-        inputs = [(name, leaf.numpy()) for name, leaf in leaves_of(obs).items()]
-        legal_array, q, action = legal.numpy(), outputs[0].numpy(), outputs[1].numpy()
+        inputs, legal_array = list(state.leaves.items()), state.mask
+        q, action = outputs[0].numpy(), outputs[1].numpy()
 
         def single(leaves: dict[str, np.ndarray], mask: np.ndarray | None) -> Prediction:
             for name, array in inputs:

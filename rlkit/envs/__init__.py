@@ -1,8 +1,11 @@
-"""Turns every kind of env into the same transitions."""
+"""The sources of steps that speak Gymnasium: envs of every kind, and a loop of the user's own."""
 
-from rlkit.envs.envs import Envs, Episode
-from rlkit.envs.ids import is_safe_id
+from rlkit.core.step_arrays import Episode
+from rlkit.envs.envs import Envs
 from rlkit.envs.opening import open_envs
+from rlkit.envs.own_loop import OwnLoop
+from rlkit.envs.recipe import Recipe
+from rlkit.envs.record import StepRecord
 from rlkit.envs.spaces.spaces import Spaces
 
-__all__ = ["Envs", "Episode", "Spaces", "is_safe_id", "open_envs"]
+__all__ = ["Envs", "Episode", "OwnLoop", "Recipe", "Spaces", "StepRecord", "open_envs"]

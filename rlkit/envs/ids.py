@@ -1,4 +1,4 @@
-"""Makes envs from their ids, and finds the id of an env."""
+"""Makes envs from their ids."""
 
 import difflib
 import importlib
@@ -7,19 +7,12 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
-from gymnasium.utils.env_checker import data_equivalence
-from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from rlkit.core.errors import EnvError
 
 _ATARI_ENTRY_POINT = "ale_py.env:AtariEnv"
 _MAX_ID_LENGTH = 1_000
 _CELL_PIXELS = 32
-
-
-def is_safe_id(env_id: str) -> bool:
-    """Whether making the env imports no module that the id itself names."""
-    return isinstance(env_id, str) and ":" not in env_id
 
 
 def find_spec(env_id: str) -> EnvSpec:
@@ -82,18 +75,17 @@ def is_atari(spec: EnvSpec) -> bool:
     return spec.entry_point == _ATARI_ENTRY_POINT and set(spec.kwargs) == standard
 
 
-def make_env(spec: EnvSpec, render_mode: str | None) -> gymnasium.Env:
-    options: dict[str, Any] = {"render_mode": render_mode} if render_mode else {}
+def make_env(spec: EnvSpec, /, **options: Any) -> gymnasium.Env:
     try:
-        env = gymnasium.make(spec, disable_env_checker=True, **options)
+        env = gymnasium.make(spec, **{"disable_env_checker": True, **options})
     except (gymnasium.error.Error, ImportError) as error:
         if str(spec.entry_point).startswith("gymnasium.envs.box2d"):
             raise _missing(spec.id, "box2d") from error
         raise EnvError(f"Cannot make the env {spec.id}: {error}") from error
-    return _MinAtar(env) if spec.namespace == "MinAtar" else env
+    return SeededMinAtar(env) if spec.namespace == "MinAtar" else env
 
 
-class _MinAtar(gymnasium.Wrapper):
+class SeededMinAtar(gymnasium.Wrapper):
     """Makes a MinAtar game seed and render as other envs do."""
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -106,27 +98,3 @@ class _MinAtar(gymnasium.Wrapper):
         if self.render_mode != "rgb_array":
             return frame
         return (frame * 255).astype(np.uint8).repeat(_CELL_PIXELS, axis=0).repeat(_CELL_PIXELS, axis=1)
-
-
-def id_of(env: gymnasium.Env) -> str | None:
-    """The id from which `open_envs` makes this very env, if there is one."""
-    own = env.unwrapped.spec
-    registered = gymnasium.registry.get(own.id) if own else None
-    if own is None or registered is None or is_atari(registered) or registered.additional_wrappers:
-        return None
-    limits = []
-    while isinstance(env, gymnasium.Wrapper):
-        if type(env) is TimeLimit:
-            limits.append(env._max_episode_steps)
-        elif type(env) not in (OrderEnforcing, PassiveEnvChecker):
-            return None
-        env = env.env
-    ours, theirs = (
-        {k: v for k, v in spec.kwargs.items() if k != "render_mode"} for spec in (own, registered)
-    )
-    same = (
-        own.entry_point == registered.entry_point
-        and min(limits, default=None) == registered.max_episode_steps
-        and data_equivalence(ours, theirs, exact=True)
-    )
-    return own.id if same else None

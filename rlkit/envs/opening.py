@@ -1,27 +1,31 @@
 """Chooses the driver for whatever a user gives as an env."""
 
 from contextlib import ExitStack
-from copy import copy
-from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from reprlib import repr as brief
 from typing import Any
+from weakref import WeakValueDictionary
 
 import gymnasium
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from rlkit.core.errors import EnvError
 from rlkit.envs import ids
-from rlkit.envs.drivers import atari
-from rlkit.envs.drivers.driver import Driver
+from rlkit.envs.drivers.atari import AtariApi
+from rlkit.envs.drivers.driver import SEED_RANGE, Driver, Purpose
 from rlkit.envs.drivers.listed import ListDriver
 from rlkit.envs.drivers.vector import VectorDriver
-from rlkit.envs.drivers.vector_apis import GymnasiumDialect, SB3Dialect
+from rlkit.envs.drivers.vector_apis import GymnasiumApi, VecEnvApi
+from rlkit.envs.drivers.workers import MAX_WORKERS, WorkerDriver
 from rlkit.envs.envs import Envs
-from rlkit.envs.journal import RESEED_INTERVAL, Journal
+from rlkit.envs.recipe import Recipe, choose_env, explaining_arguments, is_vec_env
+from rlkit.envs.record import StepRecord
 from rlkit.envs.spaces.spaces import Spaces
 
 MAX_ENVS = 65_536
+_seeded: WeakValueDictionary[int, Any] = WeakValueDictionary()
+"""The envs that rlkit has given a seed, by identity."""
 
 
 def open_envs(
@@ -29,114 +33,132 @@ def open_envs(
     *,
     n_envs: int | None = None,
     seed: int,
+    reseed: bool = True,
+    workers: int | None = None,
     spaces: Spaces | None = None,
+    bounded: bool = False,
+    record: StepRecord | None = None,
     for_evaluation: bool = False,
+    obey_masks: bool = True,
     render_mode: str | None = None,
 ) -> Envs:
     """Opens an id, an env, a vector env or a function that makes either, and resets env i with `seed + i`.
 
-    `n_envs` defaults to 1, or to a vector env's own count. `spaces` are a loaded agent's, which the env must
-    fit. With `for_evaluation`, nothing is recorded for resuming. `render_mode` is for ids: anything else
-    keeps the mode it was made with.
+    Args:
+        n_envs: By default one, one for each worker, or a vector env's own count.
+        reseed: If false, an env that has had a seed from rlkit before gets none.
+        workers: Processes that step the envs of an id or a function.
+        spaces: An agent's, which the env must fit. Without them, `bounded` is that of new ones.
+        record: The one to write into, if a trainer already reads it.
+        for_evaluation: Keep nothing for resuming.
+        obey_masks: If false, only a mask within the observation counts.
+        render_mode: For an id. Anything else keeps the mode that it was made with.
     """
-    if n_envs is not None:
-        if isinstance(n_envs, bool) or not isinstance(n_envs, Integral) or not 1 <= n_envs <= MAX_ENVS:
-            raise EnvError(f"n_envs is {brief(n_envs)}, but must be a whole number from 1 to {MAX_ENVS:,}.")
-        n_envs = int(n_envs)
-    owned = isinstance(env, str) or (callable(env) and not _is_env(env))
+    env = choose_env(None, env)
+    n_envs, workers = require_size("n_envs", n_envs), require_size("env_workers", workers, 0, MAX_WORKERS)
     with ExitStack() as on_failure:
-        if isinstance(env, str):
-            driver = _from_id(env, n_envs or 1, render_mode)
+        if isinstance(env, Recipe):
+            driver = _from_recipe(env, n_envs or workers or 1, workers, render_mode)
+        elif workers:
+            raise EnvError(f"workers make their own envs, so they need an id or a function, not {brief(env)}")
         else:
-            driver = _from_function(env, n_envs or 1) if owned else _from_object(env)
-        if owned:
+            driver = _from_object(env)
+        facts, core = driver.facts, innermost(driver.source)
+        is_new = _seeded.get(id(core)) is not core
+        if owned := isinstance(env, Recipe) and is_new:  # A function may hand out an env that is in use.
             on_failure.callback(driver.close)
-        name = env if isinstance(env, str) else _name(driver)
-        if n_envs not in (None, driver.n_envs):
+        name = env.env if isinstance(env, Recipe) and isinstance(env.env, str) else facts.layers[-1]
+        if n_envs not in (None, facts.n_envs):
             raise EnvError(
-                f"n_envs is {n_envs}, but the given {name} holds {driver.n_envs}. Leave n_envs out, or pass "
+                f"n_envs is {n_envs}, but the given {name} holds {facts.n_envs}. Leave n_envs out, or pass "
                 "an id or a function that makes one env."
             )
-        own = Spaces(driver.observation_space, driver.action_space, stack_axis=driver.stack_axis)
+        own = Spaces(
+            facts.observation_space, facts.action_space, stack_axis=facts.stack_axis, bounded=bounded
+        )
         if spaces is not None:
             spaces.require_same(own)
             if not for_evaluation:
                 _require_same_stacking(spaces, own, name)
-        interval = None
-        if driver.can_restart and not for_evaluation:
-            is_atari = "AtariVectorEnv" in driver.layers or "AtariEnv" in driver.layers
-            interval = atari.reseed_interval(driver.n_envs) if is_atari else RESEED_INTERVAL
-        envs = Envs(
-            driver,
-            spaces or own,
-            Journal(int(seed), driver.n_envs, interval),
-            name=name,
-            env_id=_id_of(env),
-            owned=owned,
-            recording=not for_evaluation,
-        )
+        record = record or StepRecord(spaces or own, facts.n_envs)
+        driver.attach(record, Purpose(not for_evaluation, obey_masks))
+        envs = Envs(driver, record, name, owned, int(seed) % SEED_RANGE if reseed or is_new else None)
+        _seeded[id(core)] = core
         on_failure.pop_all()
-    if driver.mask_source and not envs.spaces.layout.masked:  # only a reset shows whether there are masks
-        envs.spaces = copy(envs.spaces)
-        envs.spaces.layout = replace(envs.spaces.layout, masked=True)
     return envs
 
 
-def _is_vec_env(env: Any) -> bool:
-    return not isinstance(env, type) and hasattr(env, "step_wait") and hasattr(env, "env_method")
+def require_size(name: str, value: Any, least: int = 1, most: int = MAX_ENVS) -> int | None:
+    if value is not None and (
+        isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most
+    ):
+        raise EnvError(f"{name} is {brief(value)}, but must be a whole number from {least} to {most:,}.")
+    return None if value is None else int(value)
 
 
-def _is_env(env: Any) -> bool:
-    return isinstance(env, gymnasium.Env | VectorEnv) or _is_vec_env(env)
+def innermost(env: Any) -> Any:
+    """What stays the same object when an env is wrapped, or made the first of a vector env."""
+    while (inner := getattr(env, "unwrapped", env)) is not env or (inner := _first_member(env)) is not None:
+        env = inner
+    return env
 
 
-def _from_id(env_id: str, n_envs: int, render_mode: str | None) -> Driver:
-    spec = ids.find_spec(env_id)
-    if ids.is_atari(spec):
-        return VectorDriver(atari.AtariDialect(spec, n_envs, render_mode))
-    members = [ids.make_env(spec, render_mode if index == 0 else None) for index in range(n_envs)]
-    return ListDriver(members, members[0])
+def _first_member(env: Any) -> Any:
+    is_vector = isinstance(env, VectorEnv) or is_vec_env(env)
+    return env.envs[0] if is_vector and isinstance(vars(env).get("envs"), list) else None
 
 
-def _from_function(make: Any, n_envs: int) -> Driver:
-    first = make()
+def _from_recipe(recipe: Recipe, n_envs: int, workers: int | None, render_mode: str | None) -> Driver:
+    if isinstance(recipe.env, str) and ids.is_atari(spec := ids.find_spec(recipe.env)):
+        if recipe.wrappers or workers:
+            raise EnvError(
+                f"{recipe.env} runs on ALE's own vector env, which has its own threads and takes no "
+                "wrappers. Leave them out, or pass a function that makes the game as you want it."
+            )
+        with explaining_arguments(recipe):
+            return VectorDriver(AtariApi(spec, n_envs, render_mode, dict(recipe.kwargs)))
+    if not workers:
+        return _made_here(recipe, n_envs, render_mode)
+    if workers > n_envs:
+        raise EnvError(f"{workers} workers need at least as many envs, but n_envs is {n_envs}.")
+    return WorkerDriver(partial(_made_here, recipe), n_envs, workers)
+
+
+def _made_here(recipe: Recipe, n_envs: int, render_mode: str | None = None) -> Driver:
+    first = recipe.make(render_mode)
     if not isinstance(first, gymnasium.Env):
         return _from_object(first)
-    members = [first, *(make() for _ in range(n_envs - 1))]
+    members = [first, *(recipe.make() for _ in range(n_envs - 1))]
     if len({id(env.unwrapped) for env in members}) < n_envs:
-        raise EnvError(f"{brief(make)} returned the same env twice. Have it make a new one at each call.")
-    return ListDriver(members, first)
+        raise EnvError(
+            f"{brief(recipe.env)} returned the same env twice. Have it make a new one at each call."
+        )
+    return _listed(members, first)
+
+
+def _listed(members: list[gymnasium.Env], source: Any) -> Driver:
+    for name in ("observation_space", "action_space"):
+        if not isinstance(getattr(members[0], name, None), gymnasium.Space):
+            raise EnvError(
+                f"{members[0]} has no {name}. Set it to one of gymnasium.spaces in the constructor."
+            )
+    return ListDriver(members, source)
 
 
 def _from_object(env: Any) -> Driver:
     if isinstance(env, gymnasium.Env):
-        for name in ("observation_space", "action_space"):
-            if not isinstance(getattr(env, name, None), gymnasium.Space):
-                raise EnvError(f"{env} has no {name}. Set it to one of gymnasium.spaces in the constructor.")
-        return ListDriver([env], env)
+        return _listed([env], env)
     # These two only loop over their envs. Our own loop is faster, and sees each final state before its reset.
     if type(env) is SyncVectorEnv or (type(env).__name__ == "DummyVecEnv" and not any(env._options)):
-        return ListDriver(list(env.envs), env)
+        return _listed(list(env.envs), env)
     if isinstance(env, VectorEnv):
-        return VectorDriver(GymnasiumDialect(env))
-    if _is_vec_env(env):
-        return VectorDriver(SB3Dialect(env))
+        return VectorDriver(GymnasiumApi(env))
+    if is_vec_env(env):
+        return VectorDriver(VecEnvApi(env))
     raise EnvError(
         f"Expected an id such as 'CartPole-v1', a gymnasium.Env, a vector env or a function that makes one, "
         f"but got {brief(env)}."
     )
-
-
-def _id_of(env: Any) -> str | None:
-    if isinstance(env, gymnasium.Env):
-        return ids.id_of(env)
-    return env if isinstance(env, str) else None
-
-
-def _name(driver: Driver) -> str:
-    """The innermost layer, which is the id of a registered env."""
-    spec = getattr(driver.source.unwrapped, "spec", None)
-    return spec.id if spec else (driver.layers or [type(driver.source).__name__])[-1]
 
 
 def _require_same_stacking(saved: Spaces, own: Spaces, name: str) -> None:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Iterable, Mapping
 from itertools import islice
 from numbers import Real
@@ -12,43 +13,61 @@ from rlkit.agent.spec import AgentSpec, resolve_spec
 from rlkit.core.arguments import require_count, resolve_seed
 from rlkit.core.errors import EnvError, SpecError
 from rlkit.envs.ids import find_spec
-from rlkit.experiments.run import EnvRecipe
+from rlkit.envs.recipe import Recipe, choose_env, find_named, is_env, with_code
+from rlkit.experiments.run import Baseline, Task
 
 MAX_RUNS = 100_000
 MAX_NAME_LENGTH = 100
 
 
-def named_specs(specs: Any) -> dict[str, AgentSpec]:
-    """A preset goes by its name, a file by its stem (or its path, if stems clash), an object by its place."""
+def named_specs(specs: Any) -> dict[str, AgentSpec | Baseline]:
+    """A preset or a function goes by its name, a file by its stem (or path), and the rest by their place."""
     if not isinstance(specs, Mapping):
         given = [specs] if isinstance(specs, AgentSpec) else _as_list(specs)
-        paths = [
-            os.fspath(spec) if isinstance(spec, str | os.PathLike) else f"spec {place}"
-            for place, spec in enumerate(given, 1)
-        ]
+        paths = [_name(spec, f"spec {place}") for place, spec in enumerate(given, 1)]
         stems = [Path(path).stem if path.endswith((".yaml", ".yml", ".json")) else path for path in paths]
         specs = _by_name("spec", stems if len(set(stems)) == len(stems) else paths, given)
-    return {name: resolve_spec(spec) for name, spec in _checked("spec", specs).items()}
+    return {name: _contender(spec) for name, spec in _checked("spec", specs).items()}
 
 
-def named_envs(envs: Any) -> dict[str, EnvRecipe]:
+def _contender(spec: Any) -> AgentSpec | Baseline:
+    if isinstance(spec, str) and re.fullmatch(r"[\w.]+:\w+", spec):
+        return find_named(spec, "baseline")
+    return spec if callable(spec) else resolve_spec(spec)
+
+
+def named_tasks(
+    envs: Any, env_kwargs: Any, wrappers: Any, eval_env: Any, eval_env_kwargs: Any
+) -> dict[str, Task]:
     """An id goes by itself, and a function by its name."""
     if not isinstance(envs, Mapping):
         given = _as_list(envs)
-        names = [env if isinstance(env, str) else getattr(env, "__name__", "<lambda>") for env in given]
-        names = [f"env {place}" if name == "<lambda>" else name for place, name in enumerate(names, 1)]
-        envs = _by_name("env", names, given)
-    return {name: _recipe(env) for name, env in _checked("env", envs).items()}
+        envs = _by_name("env", [_name(env, f"env {place}") for place, env in enumerate(given, 1)], given)
+    if len(envs) > 1 and eval_env is not None and not isinstance(eval_env, Mapping):
+        raise SpecError("with several envs, eval_env must be a dict by their names. Or compare one at a time")
+    tasks = {}
+    for name, other in for_each_env("eval_env", eval_env, _checked("env", envs), required=False).items():
+        own = _recipe(None, envs[name], env_kwargs, wrappers)
+        tasks[name] = Task(
+            own, _recipe(own, other, eval_env_kwargs, wrappers), bool(other or eval_env_kwargs)
+        )
+    return tasks
 
 
-def _recipe(env: Any) -> EnvRecipe:
-    if isinstance(env, str):
-        return find_spec(env).id
-    if not callable(env):
+def _recipe(own: Recipe | None, env: Any, kwargs: Any, wrappers: Any) -> Recipe:
+    """With no name left that only this process could look up."""
+    if is_env(env) or not (isinstance(env, str) or callable(env) or (own and env is None)):
         raise EnvError(
             f"each run needs an env of its own: give an id or a function that makes one, not {env!r}"
         )
-    return env
+    return with_code(choose_env(own, find_spec(env).id if isinstance(env, str) else env, kwargs, wrappers))
+
+
+def _name(given: Any, otherwise: str) -> str:
+    name = (
+        os.fspath(given) if isinstance(given, str | os.PathLike) else getattr(given, "__name__", "<lambda>")
+    )
+    return otherwise if name == "<lambda>" else name
 
 
 def _as_list(given: Any) -> list[Any]:

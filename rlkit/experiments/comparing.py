@@ -3,13 +3,15 @@
 import logging
 import os
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from rlkit.agent.spec import AgentSpec, SpecLike
 from rlkit.core.errors import ExperimentError
+from rlkit.envs.recipe import Wrapper
 from rlkit.experiments import arguments
 from rlkit.experiments.findings import Findings
 from rlkit.experiments.report import describe, write_files
-from rlkit.experiments.run import EnvRecipe, Probe, Procedure, Run
+from rlkit.experiments.run import Baseline, EnvLike, Probe, Procedure, Run, Task
 from rlkit.experiments.runner import Runner
 
 
@@ -24,8 +26,8 @@ class Comparison(Findings):
 
 
 def compare(
-    specs: Mapping[str, SpecLike] | Iterable[SpecLike] | SpecLike,
-    envs: Mapping[str, EnvRecipe] | Iterable[EnvRecipe] | EnvRecipe,
+    specs: Mapping[str, SpecLike | Baseline] | Iterable[SpecLike | Baseline] | SpecLike,
+    envs: Mapping[str, EnvLike] | Iterable[EnvLike] | EnvLike,
     *,
     steps: int | Mapping[str, int],
     seeds: int | Iterable[int] = 10,
@@ -36,6 +38,10 @@ def compare(
     max_steps: int | None = None,
     probe: Probe | None = None,
     n_envs: int | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Iterable[Wrapper] | None = None,
+    eval_env: Mapping[str, EnvLike] | EnvLike | None = None,
+    eval_env_kwargs: Mapping[str, Any] | None = None,
     device: str = "cpu",
     backend: str = "auto",
     workers: int | None = None,
@@ -47,7 +53,8 @@ def compare(
     Runs that `out` already holds are not run again. A run that fails is listed in `failures`.
 
     Args:
-        specs: Presets, files or specs; or a dict of them by the names to show.
+        specs: Presets, files or specs; or a dict of them by the names to show. A function from an observation
+            to an action, or its name as `module:name`, is a baseline.
         envs: Ids or functions that make an env; or a dict of them by name.
         steps: The length of each run; or a dict of lengths by the envs' names.
         seeds: A count, or the seeds themselves.
@@ -57,11 +64,15 @@ def compare(
         max_steps: Where such an episode is cut. By default the env's time limit, or 10,000.
         probe: A function from the agent to a dict of further measures, called at each point.
         n_envs: Copies of the env that each run steps together.
+        env_kwargs: Arguments for every env, as for `Agent`; like `wrappers`.
+        eval_env: An id or a function on which runs are scored, in the same wrappers; or a dict by env.
+        eval_env_kwargs: Its arguments. With no `eval_env`, they change those of the env itself.
         device: `cpu` or `cuda`.
         workers: Processes, each with one thread. By default one for each CPU; 0 runs in this process.
         ray: The address of a running Ray cluster, in place of `workers`.
     """
-    named_specs, named_envs = arguments.named_specs(specs), arguments.named_envs(envs)
+    named_specs = arguments.named_specs(specs)
+    named_envs = arguments.named_tasks(envs, env_kwargs, wrappers, eval_env, eval_env_kwargs)
     chosen = arguments.seed_list(seeds, len(named_specs) * len(named_envs))
     procedures = {
         env: Procedure(length, points, episodes, max_steps, n_envs, device, backend, probe)
@@ -77,8 +88,8 @@ def compare(
 
 def run_comparison(
     runner: Runner,
-    specs: Mapping[str, AgentSpec],
-    envs: Mapping[str, EnvRecipe],
+    specs: Mapping[str, AgentSpec | Baseline],
+    envs: Mapping[str, Task],
     seeds: list[int],
     procedures: Mapping[str, Procedure],
     thresholds: Mapping[str, float | None],
@@ -102,6 +113,8 @@ def run_comparison(
             env: registered.get(env) if thresholds.get(env) is None else thresholds[env] for env in envs
         },
         folder=runner.folder,
+        baselines=[name for name, spec in specs.items() if not isinstance(spec, AgentSpec)],
+        held_out={env: str(task.eval_env) for env, task in envs.items() if task.is_held_out},
     )
     failures = comparison.failures
     if len(failures) == len(results):

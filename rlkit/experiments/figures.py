@@ -40,8 +40,8 @@ def draw_band(axes: Axes, steps: ArrayLike, curves: np.ndarray, pen: dict[str, A
     axes.fill_between(steps, low, high, color=pen["color"], alpha=0.14, lw=0)
 
 
-def name_lines(figure: Figure, names: Sequence[str]) -> None:
-    add_legend(figure, [Line2D([], [], lw=2, **pen_of(index)) for index in range(len(names))], names)
+def name_lines(figure: Figure, names: Sequence[str], pens: Sequence[dict[str, Any]] = ()) -> None:
+    add_legend(figure, [Line2D([], [], lw=2, **pen) for pen in pens or map(pen_of, range(len(names)))], names)
 
 
 def save_comparison(comparison: Findings, path: str | os.PathLike[str]) -> Figure:
@@ -50,13 +50,17 @@ def save_comparison(comparison: Findings, path: str | os.PathLike[str]) -> Figur
     with drawing(path, 6 + 2.5 * columns, 1 + 3.4 * rows + 0.1 * len(comparison.specs)) as figure:
         title = f"Greedy return: the IQM of {len(comparison.seeds)} seeds, and its 95% interval"
         figure.suptitle(title, x=0.016, ha="left", fontsize=13, fontweight="bold")
+        pens = [
+            pen_of(index) | ({"ls": "--"} if spec in comparison.baselines else {})
+            for index, spec in enumerate(comparison.specs)
+        ]
         for place, env in enumerate(comparison.envs, 1):
-            axes = figure.add_subplot(rows, columns, place, title=env)
+            axes = figure.add_subplot(rows, columns, place, title=comparison.title(env))
             for index, spec in enumerate(comparison.specs):
                 if len(curves := comparison.curves(spec, env)):
-                    draw_band(axes, comparison.marks[env], curves, pen_of(index))
+                    draw_band(axes, comparison.marks[env], curves, pens[index])
             if (threshold := comparison.thresholds[env]) is not None:
                 axes.axhline(threshold, **REFERENCE_PEN)
             count_steps(axes, comparison.marks[env][-1])
-        name_lines(figure, comparison.specs)
+        name_lines(figure, comparison.specs, pens)
     return figure

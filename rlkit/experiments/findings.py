@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations
 from pathlib import Path
@@ -75,10 +75,17 @@ class Findings:
     """By env, spec and seed."""
     thresholds: Mapping[str, float | None]
     folder: Path
+    baselines: Sequence[str] = ()
+    """The `specs` that are plain functions."""
+    held_out: Mapping[str, str] = field(default_factory=dict)
+    """For each env whose runs were scored on another, that one."""
 
     @property
     def envs(self) -> list[str]:
         return list(self.marks)
+
+    def title(self, env: str) -> str:
+        return f"{env}, scored on {self.held_out[env]}" if env in self.held_out else env
 
     def _finished(self, spec: str, env: str | None) -> list[Result]:
         if env is None and len(self.envs) > 1:
@@ -89,7 +96,9 @@ class Findings:
     def curves(self, spec: str, env: str | None = None, *, probe: str | None = None) -> np.ndarray:
         """`[finished runs, marks]`: the greedy agent's mean return, or one of the probe's measures."""
         rows = [
-            result.returns if probe is None else [measures[probe] for measures in result.probes]
+            result.returns
+            if probe is None
+            else [math.nan if spec in self.baselines else one[probe] for one in result.probes]
             for result in self._finished(spec, env)
         ]
         return np.reshape(rows, (len(rows), len(self.marks[env or self.envs[0]])))
@@ -141,7 +150,7 @@ class Findings:
         result, threshold = self.results[env, spec, seed], self.thresholds[env]
         for mark, mean, seconds in zip(self.marks[env], result.returns, result.seconds, strict=False):
             if threshold is not None and mean >= threshold:
-                return mark, seconds
+                return 0 if spec in self.baselines else mark, seconds
         return math.inf, math.inf
 
     @property

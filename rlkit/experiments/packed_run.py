@@ -12,13 +12,18 @@ from threadpoolctl import threadpool_limits
 
 from rlkit.checkpoint.contents import versions_for
 from rlkit.core.errors import SpecError
+from rlkit.engine import AgentSpec
 from rlkit.experiments.fingerprint import Fingerprint
 from rlkit.experiments.run import Result, Run, carry_out
 
 
+def _versions_of(run: Run) -> dict[str, str]:
+    return versions_for(run.spec if isinstance(run.spec, AgentSpec) else AgentSpec())
+
+
 class PackedRun:
     def __init__(self, run: Run) -> None:
-        self.run, self._versions = run, versions_for(run.spec)
+        self.run, self._versions = run, _versions_of(run)
         self._fingerprint = Fingerprint((run, self._versions))
         self.key = self._fingerprint.digest[:32]
         """The same for two runs only if they would give the same result."""
@@ -29,8 +34,8 @@ class PackedRun:
                 return cloudpickle.dumps((self.run, self._versions, self._fingerprint.envs))
             except (TypeError, ValueError, pickle.PicklingError) as error:
                 raise SpecError(
-                    f"a part, env function or probe cannot be sent to a worker: {error}. Make that object "
-                    "inside the function, or pass workers=0 to run in this process"
+                    f"a part, env function, baseline or probe cannot be sent to a worker: {error}. Make that "
+                    "object inside the function, or pass workers=0 to run in this process"
                 ) from error
 
 
@@ -38,7 +43,7 @@ def carry_out_packed(packed: bytes) -> Result:
     """What a worker does."""
     try:
         run, versions, envs = pickle.loads(packed)
-        if (installed := versions_for(run.spec)) != versions:
+        if (installed := _versions_of(run)) != versions:
             raise SpecError(f"a worker has {installed}, but the run needs {versions}. Install the same there")
     except Exception as error:
         return Result.of_error(error)

@@ -23,7 +23,7 @@ def describe(comparison: Findings) -> Document:
 
 
 def _about_env(comparison: Findings, env: str) -> Iterator[Heading | Table | str]:
-    yield Heading(f"{env}, after {comparison.marks[env][-1]:,} steps")
+    yield Heading(f"{comparison.title(env)}, after {comparison.marks[env][-1]:,} steps")
     header = ["Spec", "Runs", "IQM return", "95% interval", "Worst", "Best"]
     rows = [_summary_cells(row) for row in comparison.summary if row.env == env]
     if arrivals := [row for row in comparison.arrivals if row.env == env]:

@@ -9,7 +9,6 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import gymnasium
 from pydantic import BaseModel, ConfigDict
 
 from rlkit.agent.agent import Agent
@@ -19,9 +18,12 @@ from rlkit.agent.spec import AgentSpec
 from rlkit.core.arguments import require_count
 from rlkit.core.errors import DivergenceError, RlkitError, SpecError
 from rlkit.core.random import derive_seed
-from rlkit.engine.devices import choose_backend, parse_device
+from rlkit.engine import choose_backend, parse_device
+from rlkit.envs import Recipe, ids
 
-EnvRecipe = str | Callable[[], Any]
+EnvLike = str | Callable[..., Any]
+Baseline = Callable[..., Any]
+"""A function from an observation to an action."""
 Probe = Callable[[Agent], Mapping[str, float]]
 MAX_POINTS = 1_000
 
@@ -60,9 +62,18 @@ class Procedure:
 
 
 @dataclass(frozen=True)
+class Task:
+    """The env that a run trains on, and the one that it is scored on."""
+
+    env: Recipe
+    eval_env: Recipe
+    is_held_out: bool = False
+
+
+@dataclass(frozen=True)
 class Run:
-    spec: AgentSpec
-    env: EnvRecipe
+    spec: AgentSpec | Baseline
+    task: Task
     seed: int
     procedure: Procedure
     floors: tuple[float | None, ...] = ()
@@ -118,10 +129,8 @@ class _Measurer(Callback):
         for mark in self._marks[len(self.returns) :]:
             if mark > agent.num_timesteps or self.pruned:
                 break
-            seed = derive_seed(run.seed, f"experiment/{mark}") % 2**31
-            played = evaluate(agent, run.env, procedure.episodes, seed=seed, max_steps=procedure.max_steps)
             floor = run.floors[len(self.returns)] if run.floors else None
-            self.returns.append(played.mean)
+            self.returns.append(_score(agent, run, mark))
             self.seconds.append(self._trained)
             probed = procedure.probe(agent) if procedure.probe else {}
             self.probes.append({str(name): float(value) for name, value in probed.items()})
@@ -140,23 +149,42 @@ def carry_out(run: Run) -> Result:
     return result.model_copy(update={"notices": list(dict.fromkeys(notices))})
 
 
+def _score(policy: Agent | Baseline, run: Run, mark: int) -> float:
+    how, seed = run.procedure, derive_seed(run.seed, f"experiment/{mark}") % 2**31
+    return evaluate(policy, run.task.eval_env, how.episodes, seed=seed, max_steps=how.max_steps).mean
+
+
+def _threshold(recipe: Recipe) -> float | None:
+    """The return at which the env calls itself solved."""
+    if isinstance(recipe.env, str):
+        return ids.find_spec(recipe.env).reward_threshold
+    with closing(recipe.make()) as env:
+        return getattr(getattr(env.unwrapped, "spec", None), "reward_threshold", None)
+
+
 def _train(run: Run) -> Result:
-    how = run.procedure
-    agent = Agent(run.env, run.spec, seed=run.seed, n_envs=how.n_envs, device=how.device, backend=how.backend)
+    how, env, eval_env = run.procedure, run.task.env, run.task.eval_env
+    if not isinstance(run.spec, AgentSpec):
+        # It does not learn, so one score, on the episodes of the agents' last, stands for its whole curve.
+        score, count = _score(run.spec, run, how.steps), len(how.marks)
+        return Result(
+            returns=[score] * count,
+            seconds=[0] * count,
+            probes=[{}] * count,
+            reward_threshold=_threshold(eval_env),
+        )
+    agent = Agent(env, run.spec, seed=run.seed, n_envs=how.n_envs, device=how.device, backend=how.backend)
     with closing(agent):
         agent.learn(0)  # Compiles, before the clock starts.
         measurer = _Measurer(run)
         agent.learn(how.steps, callback=measurer)
         measurer.on_step(agent)
-        registered = getattr(agent.loop.training.envs.source.unwrapped, "spec", None)
-    if isinstance(run.env, str):
-        registered = gymnasium.registry.get(run.env, registered)
     return Result(
         returns=measurer.returns,
         seconds=measurer.seconds,
         probes=measurer.probes,
         pruned=measurer.pruned,
-        reward_threshold=getattr(registered, "reward_threshold", None),
+        reward_threshold=_threshold(eval_env),
     )
 
 

@@ -15,7 +15,7 @@ import optuna
 
 from rlkit.agent.spec import AgentSpec
 from rlkit.core.errors import SpecError
-from rlkit.experiments.run import EnvRecipe, Procedure, Result, Run
+from rlkit.experiments.run import Procedure, Result, Run, Task
 from rlkit.experiments.runner import Runner
 from rlkit.experiments.space import Space
 
@@ -53,9 +53,9 @@ class Trial:
 
 class Search:
     def __init__(
-        self, space: Space, env: EnvRecipe, procedure: Procedure, seeds: Sequence[int], prune: bool
+        self, space: Space, task: Task, procedure: Procedure, seeds: Sequence[int], prune: bool
     ) -> None:
-        self._space, self._env, self._procedure = space, env, procedure
+        self._space, self._task, self._procedure = space, task, procedure
         self._seeds, self._prune = seeds, prune
         self.trials: list[Trial] = []
         # `constant_liar` keeps the trials of one batch apart.
@@ -106,7 +106,7 @@ class Search:
         activity: str,
     ) -> list[Trial]:
         runs = {
-            (trial.number, seed): Run(trial.spec, self._env, seed, self._procedure, floors)
+            (trial.number, seed): Run(trial.spec, self._task, seed, self._procedure, floors)
             for trial in batch
             for seed in seeds
             if trial.spec is not None and (not trial.results or trial.state == "complete")

@@ -2,19 +2,21 @@
 
 import os
 from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rlkit.agent.spec import AgentSpec, SpecLike, resolve_spec
 from rlkit.core.arguments import require_count, resolve_seed
 from rlkit.core.errors import ExperimentError, SpecError
+from rlkit.envs.recipe import Wrapper
 from rlkit.experiments import arguments
 from rlkit.experiments.comparing import Comparison, run_comparison
 from rlkit.experiments.document import Document, Heading, Table, write_csv, write_text
 from rlkit.experiments.report import describe, number, write_report
-from rlkit.experiments.run import EnvRecipe, Procedure
+from rlkit.experiments.run import EnvLike, Procedure
 from rlkit.experiments.runner import Runner
 from rlkit.experiments.space import Space, SpaceLike, label_of
 
@@ -67,7 +69,7 @@ class Tuning:
 
 def tune(
     spec: SpecLike,
-    env: EnvRecipe,
+    env: EnvLike,
     space: SpaceLike,
     *,
     steps: int,
@@ -82,6 +84,10 @@ def tune(
     episodes: int = 10,
     max_steps: int | None = None,
     n_envs: int | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Iterable[Wrapper] | None = None,
+    eval_env: EnvLike | None = None,
+    eval_env_kwargs: Mapping[str, Any] | None = None,
     device: str = "cpu",
     backend: str = "auto",
     workers: int | None = None,
@@ -105,7 +111,8 @@ def tune(
         raise SpecError('tuning needs Optuna. In a clone of rlkit, run: pip install ".[tune]"')
     from rlkit.experiments.search import Search
 
-    base, ((name, recipe),) = resolve_spec(spec), arguments.named_envs([env]).items()
+    base = resolve_spec(spec)
+    ((name, task),) = arguments.named_tasks([env], env_kwargs, wrappers, eval_env, eval_env_kwargs).items()
     trials, batch = require_count("trials", trials, least=1), require_count("batch", batch, least=1)
     seeds, fresh_seeds = (
         require_count("seeds", seeds, least=1),
@@ -115,7 +122,7 @@ def tune(
     seed = require_count("seed", seed)
     every_seed = list(map(resolve_seed, range(seed, seed + seeds + fresh_seeds)))
     procedure = Procedure(steps, points, episodes, max_steps, n_envs, device, backend)
-    search = Search(Space(space, base), recipe, procedure, every_seed[:seeds], prune)
+    search = Search(Space(space, base), task, procedure, every_seed[:seeds], prune)
 
     with Runner(out, workers, ray, progress_bar) as runner:
         for done in range(0, trials, batch):
@@ -129,7 +136,7 @@ def tune(
         assert best.spec is not None
         write_text(runner.folder / "best.yaml", best.spec.to_yaml())
         specs = {"tuned": best.spec, "base": base}
-        check = run_comparison(runner, specs, {name: recipe}, every_seed[seeds:], {name: procedure}, {})
+        check = run_comparison(runner, specs, {name: task}, every_seed[seeds:], {name: procedure}, {})
     tuning = Tuning(best.spec, best, search.trials, check, search.study)
     write_report(tuning.describe(), check.folder)
     return tuning

@@ -12,12 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from rlkit.agent.agent import Agent
-from rlkit.core.backup import hide_illegal
 from rlkit.core.data import observation_of
 from rlkit.core.errors import RlkitError
 from rlkit.core.files import atomic_write
 from rlkit.core.layout import PLAIN
-from rlkit.core.random import Stream
 from rlkit.envs.spaces.actions import MASK_KEY
 
 OPSET = 18
@@ -37,7 +35,7 @@ class Greedy(nn.Module):
 
     def __init__(self, agent: Agent, masked: bool) -> None:
         super().__init__()
-        self.network, self._model, self._masked = agent.network, agent.model, masked
+        self.network, self._actor, self._masked = agent.network, agent.actor, masked
         self._names = list(agent.spaces.fields)
         self._starts = {
             name: torch.tensor(field.start)
@@ -51,10 +49,9 @@ class Greedy(nn.Module):
         leaves = {
             name: leaf - self._starts[name] if name in self._starts else leaf for name, leaf in given.items()
         }
-        q = self._model.q_values(observation_of(leaves))
         mask = inputs[-1] if self._masked else given.get(MASK_KEY)
-        legal = q if mask is None else hide_illegal(q, mask.bool())
-        return q, self.actions[legal.argmax(-1)]
+        q, action = self._actor(observation_of(leaves), None if mask is None else mask.bool(), None)
+        return q, self.actions[action]
 
 
 def export_onnx(agent: Agent, path: str | os.PathLike[str], *, mask: bool | None = None) -> list[str]:
@@ -72,8 +69,7 @@ def export_onnx(agent: Agent, path: str | os.PathLike[str], *, mask: bool | None
     if mask is None:
         mask = agent.spaces.layout.masked and not agent.spaces.has_mask_key
     examples = _examples(agent, mask)
-    ledger = agent.model.context.ledger
-    with ledger.drawing_from(Stream(0), deterministic=True), _quietly():
+    with _quietly():
         try:
             program = _trace(Greedy(agent, mask).eval(), tuple(examples.values()))
             graph = torch.onnx.export(

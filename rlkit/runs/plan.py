@@ -1,21 +1,28 @@
 """What a run was asked to do, beyond what its checkpoint knows."""
 
-from typing import Self
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt, model_validator
 
 
 class Plan(BaseModel):
-    """The contents of `run.json`. `env` and `seed` are a record: resuming takes them from the checkpoint."""
+    """The contents of `run.json`. Up to `n_envs` it is a record: resuming takes those from the checkpoint."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", strict=True, allow_inf_nan=False, ser_json_inf_nan="constants"
+    )
 
     env: str
+    env_kwargs: dict[str, Any] = {}
+    wrappers: list[str] = []
     seed: NonNegativeInt
     n_envs: PositiveInt
     steps: PositiveInt | None = None
     episodes: PositiveInt | None = None
     """Totals for the whole run, however often it is resumed."""
+    env_workers: NonNegativeInt = 0
+    eval_env: str | None = None
+    eval_env_kwargs: dict[str, Any] = {}
     device: str = "auto"
     backend: str = "auto"
     checkpoint_every: PositiveInt | None = None

@@ -10,6 +10,7 @@ from rlkit.agent.agent import Agent
 from rlkit.agent.callbacks import Callback, EpisodeRecord
 from rlkit.agent.monitors import EvalCallback, StopAtReturn
 from rlkit.agent.tensorboard import TensorBoard
+from rlkit.envs import Recipe
 from rlkit.runs.episodes import EpisodeLog, read_episodes
 from rlkit.runs.errors import RunError
 from rlkit.runs.folder import RunFolder
@@ -75,14 +76,18 @@ def remaining(plan: Plan, agent: Agent) -> int:
     return plan.episodes - agent.num_episodes if plan.episodes else (plan.steps or 0) - agent.num_timesteps
 
 
-def train_run(folder: RunFolder, agent: Agent, plan: Plan, callbacks: Iterable[Callback] = ()) -> Outcome:
+def train_run(
+    folder: RunFolder, agent: Agent, plan: Plan, eval_env: Recipe, callbacks: Iterable[Callback] = ()
+) -> Outcome:
     """Train to the plan's total, in a folder that the caller has locked and whose checkpoint is `agent`."""
-    with StopOnSignal(agent) as stopper:
+    with StopOnSignal(
+        agent, f"The step did not finish. The last checkpoint is kept in {folder.checkpoint}."
+    ) as stopper:
         recorder = Recorder(folder, agent, plan.checkpoint_every)
         watchers, evaluator = [*callbacks, stopper], None
         if plan.eval_every:
             evaluator = EvalCallback(
-                every=plan.eval_every, seed=_SELECTION_SEED, path=folder.best, stop_at=plan.stop_at
+                eval_env, every=plan.eval_every, seed=_SELECTION_SEED, path=folder.best, stop_at=plan.stop_at
             )
             watchers.append(evaluator)
         elif plan.stop_at is not None:
@@ -91,7 +96,8 @@ def train_run(folder: RunFolder, agent: Agent, plan: Plan, callbacks: Iterable[C
             watchers.append(TensorBoard(folder.tensorboard, evaluator=evaluator))
         watchers.append(recorder)  # Last, so that a checkpoint follows all else that its step does.
         left = max(0, remaining(plan, agent))
-        agent.loop.aim(None, None)  # `left` already counts a vector step's overshoot of an earlier total.
+        loop, _ = agent.training.turn_to_envs()
+        loop.aim(None, None)  # `left` already counts a vector step's overshoot of an earlier total.
         folder.write_plan(plan)
         try:
             agent.learn(plan.steps and left, episodes=plan.episodes and left, callback=watchers)

@@ -5,6 +5,8 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,7 @@ import numpy as np
 from imageio_ffmpeg import get_ffmpeg_exe
 
 from rlkit.core.files import atomic_write
-from rlkit.envs import ids
+from rlkit.envs import Recipe, ids
 from rlkit.runs.errors import RunError, accessing
 
 _ENCODINGS = {
@@ -37,12 +39,11 @@ class _FilmsEndings(gymnasium.Wrapper):
         return result
 
 
-def with_endings(env_id: str, add_frame: Callable[[Any], None]) -> Any:
-    """An env for `evaluate` that films each episode's last state, which is reset before `on_step` sees it."""
-    spec = ids.find_spec(env_id)
-    if ids.is_atari(spec):  # Its preprocessing comes only with the id.
-        return env_id
-    return lambda: _FilmsEndings(ids.make_env(spec, "rgb_array"), add_frame)
+def with_endings(recipe: Recipe, add_frame: Callable[[Any], None]) -> Recipe:
+    """An env for `evaluate` that films each episode's last state, which `on_step` never sees."""
+    if ids.is_atari(ids.find_spec(str(recipe.env))):  # It takes no wrappers.
+        return recipe
+    return replace(recipe, wrappers=(*recipe.wrappers, partial(_FilmsEndings, add_frame=add_frame)))
 
 
 def require_video_name(path: Path) -> None:

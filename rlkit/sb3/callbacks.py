@@ -8,7 +8,7 @@ from rlkit.agent.agent import Agent
 from rlkit.agent.callbacks import Callback, EpisodeRecord
 from rlkit.core.errors import SpecError
 from rlkit.sb3.reporting import Reporter
-from rlkit.sb3.timed_agent import Engine
+from rlkit.sb3.timed_agent import TimedAgent
 
 _STOCK = "stable_baselines3.common.callbacks"
 _PERIODS = {"CheckpointCallback": "save_freq", "EvalCallback": "eval_freq"}
@@ -81,24 +81,24 @@ def _period(callback: Any) -> int:
     return math.gcd(int(period), callback.n_calls) if period == int(period) else 1
 
 
-def ends_rollout(engine: Engine) -> bool:
+def ends_rollout(timed: TimedAgent) -> bool:
     """Whether the step just made was the last before a round of updates."""
-    agent, (frequency, unit) = engine.agent, engine.settings.train_freq
+    agent, (frequency, unit) = timed.agent, timed.settings.train_freq
     if unit == "step":
         return agent.num_timesteps % (frequency * agent.n_envs) == 0
-    return agent.num_episodes % frequency == 0 and bool(agent.loop.training.envs.first.any())
+    return agent.num_episodes % frequency == 0 and bool(timed.envs.first.any())
 
 
 class FinishRollout(Callback):
     """Where rollouts are counted in episodes, goes on from step `end` until the one in progress is whole."""
 
-    def __init__(self, engine: Engine, end: int) -> None:
-        self._engine, self.every = engine, end
+    def __init__(self, timed: TimedAgent, end: int) -> None:
+        self._timed, self.every = timed, end
 
     def on_step(self, agent: Agent) -> None:
-        if agent.loop.goal[0] > 0 and not ends_rollout(self._engine):
-            frequency = self._engine.settings.train_freq.frequency
-            agent.loop.goal = (math.inf, (agent.num_episodes // frequency + 1) * frequency)
+        if self._timed.loop.goal[0] > 0 and not ends_rollout(self._timed):
+            frequency = self._timed.settings.train_freq.frequency
+            self._timed.loop.goal = (math.inf, (agent.num_episodes // frequency + 1) * frequency)
 
 
 class FinishUpdates(Callback):
@@ -106,18 +106,17 @@ class FinishUpdates(Callback):
 
     def on_end(self, agent: Agent, failed: bool) -> None:
         if not failed:
-            agent.loop.training.learner.learn()
-            agent.loop.training.losses.download()
+            agent.training.trainer.finish_updates()
 
 
 class Bridge(Callback):
     """Stock callbacks that act at fixed intervals are woken only then, and cost nothing between."""
 
-    def __init__(self, callback: Any, engine: Engine, reporter: Reporter, names: dict[str, Any]) -> None:
+    def __init__(self, callback: Any, timed: TimedAgent, reporter: Reporter, names: dict[str, Any]) -> None:
         """`names` are the arguments of `learn`, and the model as `self`."""
-        self._callback, self._engine, self._reporter = callback, engine, reporter
-        agent, settings = engine.agent, engine.settings
-        self._envs, self._called_at = agent.loop.training.envs, agent.num_timesteps
+        self._callback, self._timed, self._reporter = callback, timed, reporter
+        agent, settings = timed.agent, timed.settings
+        self._envs, self._called_at = timed.envs, agent.num_timesteps
         self._members = list(_members(callback))
         period = math.gcd(*map(_period, self._members))
         self._reads_locals = period == 1
@@ -127,7 +126,7 @@ class Bridge(Callback):
         self._names = {
             **names,
             "callback": callback,
-            "total_timesteps": engine.line.total_timesteps,
+            "total_timesteps": timed.line.total_timesteps,
             "train_freq": settings.train_freq,
             "learning_starts": settings.learning_starts,
         }
@@ -141,7 +140,7 @@ class Bridge(Callback):
         self._callback.on_training_start({**self._names, "replay_buffer": model.replay_buffer}, {})
         if not self._reads_locals and not model.logger.output_formats:
             self._reporter.interval = None  # Nobody would see the logs.
-        if agent.num_timesteps < agent.loop.goal[0]:
+        if agent.num_timesteps < self._timed.loop.goal[0]:
             self._callback.on_rollout_start()
 
     def on_episode(self, agent: Agent, episode: EpisodeRecord) -> None:
@@ -152,7 +151,7 @@ class Bridge(Callback):
         if skipped := (until - self._called_at) // self._envs.n_envs:
             for member in self._members:
                 member.n_calls += skipped
-                member.num_timesteps = self._engine.num_timesteps
+                member.num_timesteps = self._timed.num_timesteps
 
     def on_step(self, agent: Agent) -> bool:
         callback, now = self._callback, agent.num_timesteps
@@ -160,20 +159,20 @@ class Bridge(Callback):
             return True
         self._count_skipped_calls(now - self._envs.n_envs)
         self._called_at = now
-        self._reporter.record_training(self._engine)
+        self._reporter.record_training(self._timed)
         if self._reads_locals:
             callback.update_locals(self._locals())
         if not callback.on_step():
             return False
-        if ends_rollout(self._engine):
+        if ends_rollout(self._timed):
             callback.on_rollout_end()
             self._rollout_steps = self._rollout_episodes = 0
-            if now < agent.loop.goal[0] and agent.num_episodes < agent.loop.goal[1]:
+            if now < self._timed.loop.goal[0] and agent.num_episodes < self._timed.loop.goal[1]:
                 callback.on_rollout_start()
         return True
 
     def _locals(self) -> dict[str, Any]:
-        envs, shown = self._envs, self._engine.policy.shown
+        envs, shown = self._envs, self._timed.policy.shown
         dones, truncated = envs.terminated | envs.truncated, envs.truncated.tolist()
         infos = [
             {**info, "TimeLimit.truncated": cut} for info, cut in zip(envs.infos, truncated, strict=True)

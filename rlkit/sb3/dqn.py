@@ -25,7 +25,7 @@ from rlkit.sb3.replay import Replay, ReplayView
 from rlkit.sb3.reporting import Reporter
 from rlkit.sb3.saved import Saved, write_model
 from rlkit.sb3.settings import Settings
-from rlkit.sb3.timed_agent import Engine, Timeline
+from rlkit.sb3.timed_agent import TimedAgent, Timeline
 from rlkit.sb3.vec_env import Source
 
 
@@ -83,39 +83,39 @@ class DQN:
         unsupported.refuse_arguments(unknown)
         settings, source = Settings.of({name: given[name] for name in Settings.model_fields}), Source(env)
         self._begin(
-            Engine(settings, Spaces(source.view, source.env.action_space), Timeline(), device, source)
+            TimedAgent(settings, Spaces(source.view, source.env.action_space), Timeline(), device, source)
         )
         if settings.verbose >= 1:
             print(f"Using {self.device} device")
 
-    def _begin(self, engine: Engine, guesses: Mapping[str, str] | None = None) -> None:
-        self._engine, self._guesses, self._is_learning = engine, dict(guesses or {}), False
-        self._reporter = Reporter(engine.settings.stats_window_size)
+    def _begin(self, timed: TimedAgent, guesses: Mapping[str, str] | None = None) -> None:
+        self._timed, self._guesses, self._is_learning = timed, dict(guesses or {}), False
+        self._reporter = Reporter(timed.settings.stats_window_size)
 
     def __init_subclass__(cls) -> None:
         unsupported.refuse_overrides(cls)
 
     def __getattr__(self, name: str) -> Any:
         if name == "policy_kwargs":
-            return self._engine.settings.policy_kwargs.given()
+            return self._timed.settings.policy_kwargs.given()
         if name in Settings.model_fields:
-            return getattr(self._engine.settings, name)
+            return getattr(self._timed.settings, name)
         raise unsupported.missing_attribute(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "verbose":
-            self._engine.settings = Settings.of({**dict(self._engine.settings), name: value})
+            self._timed.settings = Settings.of({**dict(self._timed.settings), name: value})
             return
         unsupported.refuse_assignment(name)
         super().__setattr__(name, value)
 
     @property
     def agent(self) -> Agent:
-        return self._engine.agent
+        return self._timed.agent
 
     @property
     def policy(self) -> Policy:
-        return self._engine.policy
+        return self._timed.policy
 
     @property
     def q_net(self) -> QNetwork:
@@ -127,11 +127,11 @@ class DQN:
 
     @property
     def observation_space(self) -> gymnasium.Space:
-        return self._engine.view.observation_space
+        return self._timed.view.observation_space
 
     @property
     def action_space(self) -> gymnasium.Space:
-        return self._engine.view.action_space
+        return self._timed.view.action_space
 
     @property
     def device(self) -> torch.device:
@@ -143,11 +143,11 @@ class DQN:
 
     @property
     def num_timesteps(self) -> int:
-        return self._engine.num_timesteps
+        return self._timed.num_timesteps
 
     @property
     def _total_timesteps(self) -> int:
-        return self._engine.line.total_timesteps
+        return self._timed.line.total_timesteps
 
     @property
     def _current_progress_remaining(self) -> float:
@@ -155,23 +155,23 @@ class DQN:
 
     @property
     def _episode_num(self) -> int:
-        return self._engine.num_episodes
+        return self._timed.num_episodes
 
     @property
     def _n_updates(self) -> int:
-        return self._engine.num_updates
+        return self._timed.num_updates
 
     @property
     def exploration_rate(self) -> float:
         """The chance of a random action in `predict`. Set between runs, it holds until the next `learn`."""
-        return self._engine.exploration_rate
+        return self._timed.exploration_rate
 
     @exploration_rate.setter
     def exploration_rate(self, rate: float) -> None:
         self._require_idle("setting exploration_rate")
         if not 0 <= rate <= 1:
             raise SpecError(f"exploration_rate is a probability, from 0 to 1, not {rate!r}")
-        self._engine.hold_exploration(float(rate))
+        self._timed.hold_exploration(float(rate))
 
     @property
     def ep_info_buffer(self) -> deque[dict[str, Any]]:
@@ -183,7 +183,7 @@ class DQN:
 
     @property
     def replay_buffer(self) -> ReplayView:
-        return ReplayView(lambda: self._engine.replay, max(self.buffer_size // self.n_envs, 1))
+        return ReplayView(lambda: self._timed.replay, max(self.buffer_size // self.n_envs, 1))
 
     @property
     def logger(self) -> Any:
@@ -194,21 +194,21 @@ class DQN:
         self._reporter.logger, self._reporter.keeps_logger = logger, True
 
     def dump_logs(self) -> None:
-        self._reporter.dump(self._engine)
+        self._reporter.dump(self._timed)
 
     def get_env(self) -> Any:
         """The env as a VecEnv, or None."""
-        return self._engine.lend_env()
+        return self._timed.source and self._timed.source.lend()
 
     env = property(get_env)
 
     def get_vec_normalize_env(self) -> Any:
-        return self._engine.source and self._engine.source.normalizer
+        return self._timed.source and self._timed.source.normalizer
 
     def set_env(self, env: Any, force_reset: bool = True) -> None:
         """Go on in another env with the same spaces, keeping the weights, the optimiser and the replay."""
         unsupported.require_reset(force_reset)
-        self._rebuild(self._engine.settings, Source(env), self._engine.replay)
+        self._rebuild(self._timed.settings, Source(env), self._timed.replay)
 
     def _require_idle(self, what: str) -> None:
         if self._is_learning:
@@ -218,11 +218,11 @@ class DQN:
 
     def _rebuild(self, settings: Settings, source: Source | None, replay: Replay | None) -> None:
         self._require_idle("changing the env or the replay")
-        old = self._engine
-        new = Engine(settings, old.view, old.now(), self.device, source, old.agent.spaces, self.n_envs)
+        old = self._timed
+        new = TimedAgent(settings, old.view, old.now(), self.device, source, old.agent.spaces, self.n_envs)
         new.take_parameters(old.parameters())
         new.take_replay(replay if replay and replay.size() else None)
-        self._engine = new
+        self._timed = new
 
     def learn(
         self,
@@ -237,28 +237,28 @@ class DQN:
 
         With `reset_num_timesteps`, the count of steps, the schedules and the random start begin again.
         """
-        names, engine, reporter = dict(locals()), self._engine, self._reporter
+        names, timed, reporter = dict(locals()), self._timed, self._reporter
         self._require_idle("another learn")
-        if engine.source is None:
+        if timed.source is None:
             raise EnvError("the model has no env to learn in. Pass one to DQN.load or to set_env")
         total = require_count("total_timesteps", total_timesteps)
         interval = None if log_interval is None else require_count("log_interval", log_interval, least=1)
         watchers, theirs = sort_callbacks(callback)
         while self._guesses:
             logging.getLogger("rlkit").warning("Loading changed %s: %s.", *self._guesses.popitem())
-        steps = engine.aim(total, reset_num_timesteps)
+        steps = timed.aim(total, reset_num_timesteps)
         self._is_learning = True
         try:
-            reporter.prepare(engine, interval, tb_log_name, reset_num_timesteps, needs_their_logger(theirs))
+            reporter.prepare(timed, interval, tb_log_name, reset_num_timesteps, needs_their_logger(theirs))
             if theirs is not None:
-                watchers.insert(0, Bridge(theirs, engine, reporter, names))
-            if steps and engine.settings.train_freq.unit == "episode":
-                watchers.insert(0, FinishRollout(engine, self.agent.num_timesteps + steps))
+                watchers.insert(0, Bridge(theirs, timed, reporter, names))
+            if steps and timed.settings.train_freq.unit == "episode":
+                watchers.insert(0, FinishRollout(timed, self.agent.num_timesteps + steps))
             watchers.append(FinishUpdates())  # The last to start ends first, so all see the final weights.
             self.agent.learn(steps, callback=[reporter, *watchers], progress_bar=progress_bar)
         finally:
             self._is_learning = False
-            engine.hold_exploration(engine.exploration_rate)
+            timed.hold_exploration(timed.exploration_rate)
         return self
 
     def predict(
@@ -268,7 +268,7 @@ class DQN:
         return self.policy.act(observation, deterministic), state
 
     def get_parameters(self) -> dict[str, dict[str, Any]]:
-        return self._engine.parameters()
+        return self._timed.parameters()
 
     def set_parameters(
         self,
@@ -280,7 +280,7 @@ class DQN:
         if not isinstance(load_path_or_dict, Mapping):
             with files.reading(load_path_or_dict, ".zip") as path:
                 load_path_or_dict = files.read_saved(path).parameters
-        self._engine.take_parameters(load_path_or_dict, exact_match)
+        self._timed.take_parameters(load_path_or_dict, exact_match)
 
     def save(
         self, path: PathOrFile, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
@@ -288,10 +288,10 @@ class DQN:
         """Write all but the env and the replay, as a checkpoint that `rlkit.Agent.load` also opens."""
         unsupported.refuse_selection(exclude, include)
         with files.writing(path, ".zip") as target:
-            write_model(target, self._engine, self._guesses)
+            write_model(target, self._timed, self._guesses)
 
     def save_replay_buffer(self, path: PathOrFile) -> None:
-        if (replay := self._engine.replay) is None:
+        if (replay := self._timed.replay) is None:
             raise EnvError("the model has no replay to save until it has an env. Call set_env")
         with files.writing(path, ".pkl") as target:
             files.write_replay(target, replay)
@@ -299,15 +299,15 @@ class DQN:
     def load_replay_buffer(self, path: PathOrFile, truncate_last_traj: bool = True) -> None:
         """Replace the replay, and `buffer_size` with it. Its last episode is always cut off."""
         self._require_idle("load_replay_buffer")
-        engine = self._engine
+        timed = self._timed
         with files.reading(path, ".pkl") as source:
             replay = files.read_replay(source)
             with blaming(source):
                 if replay.buffer_size == self.buffer_size:
-                    engine.take_replay(replay)
+                    timed.take_replay(replay)
                 else:
-                    settings = Settings.of({**dict(engine.settings), "buffer_size": replay.buffer_size})
-                    self._rebuild(settings, engine.source, replay)
+                    settings = Settings.of({**dict(timed.settings), "buffer_size": replay.buffer_size})
+                    self._rebuild(settings, timed.source, replay)
 
     @classmethod
     def load(
@@ -333,18 +333,18 @@ class DQN:
         with files.reading(path, ".zip") as file:
             saved = files.read_saved(file)
             with blaming(file):
-                engine = engine_for(saved, changes, device, source)
-        model._begin(engine, {name: guess for name, guess in saved.guesses.items() if name not in changes})
+                timed = timed_agent_for(saved, changes, device, source)
+        model._begin(timed, {name: guess for name, guess in saved.guesses.items() if name not in changes})
         return model
 
 
-def engine_for(
+def timed_agent_for(
     saved: Saved,
     changes: Mapping[str, Any],
     device: str | torch.device,
     source: Source | None = None,
     spaces: Spaces | None = None,
-) -> Engine:
+) -> TimedAgent:
     changes = dict(changes)
     view = Spaces(
         changes.pop("observation_space", saved.view.observation_space),
@@ -355,8 +355,8 @@ def engine_for(
     defaults = {name: parameters[name].default for name in Settings.model_fields}
     policy_kwargs = {**saved.arguments["policy_kwargs"], **(changes.get("policy_kwargs") or {})}
     settings = Settings.of({**defaults, **saved.arguments, **changes, "policy_kwargs": policy_kwargs})
-    engine = Engine(settings, view, saved.timeline, device, source, spaces or saved.spaces, saved.n_envs)
-    engine.take_parameters(saved.parameters)
+    timed = TimedAgent(settings, view, saved.timeline, device, source, spaces or saved.spaces, saved.n_envs)
+    timed.take_parameters(saved.parameters)
     if source is None:
-        engine.agent.attachment.env_id = saved.env_id
-    return engine
+        timed.agent.training.recipe = saved.recipe
+    return timed

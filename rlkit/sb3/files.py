@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
-from rlkit.checkpoint.archive import Archive, write_archive
-from rlkit.checkpoint.contents import blaming
+from rlkit.checkpoint.archive import write_archive
+from rlkit.checkpoint.contents import blaming, read_tree
 from rlkit.core.errors import CheckpointError
 from rlkit.sb3.archives import read_archive
 from rlkit.sb3.replay import Replay
@@ -70,7 +70,7 @@ def is_archive(path: Path) -> bool:
 
 
 def read_saved(path: Path) -> Saved:
-    tree = None if is_archive(path) else Archive(path).tree
+    tree = None if is_archive(path) else read_tree(path)
     with blaming(path):
         return read_archive(path) if tree is None else read_model(tree)
 
@@ -86,7 +86,7 @@ def read_replay(path: Path) -> Replay:
             f"{path} is a pickle, which can run any code when it is loaded, so rlkit does not open it. "
             "Go on without it: learn fills a new replay"
         )
-    tree = Archive(path).tree
+    tree = read_tree(path)
     with blaming(path):
         if "replay" not in tree:
             raise CheckpointError("save_replay_buffer did not write it")

@@ -5,16 +5,16 @@ from pathlib import Path
 
 from rlkit.agent.agent import Agent
 from rlkit.checkpoint.contents import blaming
-from rlkit.envs import open_envs
-from rlkit.sb3.dqn import engine_for
+from rlkit.envs import Recipe, open_envs
+from rlkit.sb3.dqn import timed_agent_for
 from rlkit.sb3.files import read_saved
 
 
-def import_agent(path: Path, env: str | None, device: str, backend: str) -> Agent:
+def import_agent(path: Path, env: Recipe | None, device: str, backend: str) -> Agent:
     """It takes images as `env` gives them; with no `env`, as the archive has them, with channels first."""
     saved, spaces = read_saved(path), None
     if env is not None:
         with closing(open_envs(env, seed=0, for_evaluation=True)) as envs:
             spaces = envs.spaces
     with blaming(path):
-        return engine_for(saved, {"backend": backend}, device, spaces=spaces).agent
+        return timed_agent_for(saved, {"backend": backend}, device, spaces=spaces).agent

@@ -8,10 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from rlkit.agent.agent import Agent
-from rlkit.core.context import Ledger
 from rlkit.core.data import leaves_of, observation_of
 from rlkit.core.errors import SpecError
-from rlkit.core.random import Stream
 from rlkit.parts.networks.heads import Plain
 from rlkit.parts.networks.neural import Head
 from rlkit.sb3.images import arranged, images_of, subspaces
@@ -23,7 +21,7 @@ class QNetwork(nn.Module):
 
     obs_to_tensor: Callable[[Any], tuple[Any, bool]]
 
-    def __init__(self, agent: Agent, spec: Network, network: Any, ledger: Ledger) -> None:
+    def __init__(self, agent: Agent, spec: Network, network: Any) -> None:
         super().__init__()
         is_plain = isinstance(spec.head, Plain) and isinstance(network.head, Head)
         self.features_extractor = network.encoder.extractor
@@ -32,33 +30,31 @@ class QNetwork(nn.Module):
         )
         self._channels_last, fields = spec.channels_last, agent.spaces.fields
         self._starts = {name: field.start for name, field in fields.items() if field.start.any()}
-        # In a tuple, so that the network's weights are not registered a second time.
-        self._parts = network, agent.model.value, Ledger(streams=ledger.streams), Stream(0, agent.device)
+        self._parts = (network, agent.actor)  # In a tuple, so that the weights are not registered twice.
         self.eval()
 
     def forward(self, obs: Any) -> Tensor:
-        network, value, ledger, stream = self._parts
+        network, actor = self._parts
         leaves = dict(leaves_of(obs))
         for name in self._channels_last:
             leaves[name] = leaves[name].permute(0, 2, 3, 1)
         for name, start in self._starts.items():
             leaves[name] = leaves[name] - leaves[name].new_tensor(start)
-        with ledger.drawing_from(stream, deterministic=True):
-            return value.atoms(network(observation_of(leaves))).mean()
+        return actor.noiseless_q(network, observation_of(leaves))
 
 
 class Policy(nn.Module):
     """Both networks. Its `state_dict` has Stable-Baselines3's keys, unless a slot changes the head."""
 
-    def __init__(self, agent: Agent, target: nn.Module, target_ledger: Ledger) -> None:
+    def __init__(self, agent: Agent, target: Any) -> None:
         super().__init__()
         spec = agent.spec.network
         assert isinstance(spec, Network)
         self._agent, self._channels_last = agent, spec.channels_last
         space = agent.spaces.observation_space
         self._image_shapes = {name: subspaces(space)[name].shape for name in images_of(space)}
-        self.q_net = QNetwork(agent, spec, agent.network, agent.model.context.ledger)
-        self.q_net_target = QNetwork(agent, spec, target, target_ledger)
+        self.q_net = QNetwork(agent, spec, agent.network)
+        self.q_net_target = QNetwork(agent, spec, target)
         # Not the bound method, which a deep copy of a network would follow to the whole agent.
         self.q_net.obs_to_tensor = self.q_net_target.obs_to_tensor = lambda obs: self.obs_to_tensor(obs)
         self.eval()
@@ -95,8 +91,7 @@ class Policy(nn.Module):
     def act(self, observation: Any, deterministic: bool) -> Any:
         if self.q_net.training:
             self.eval()
-        action, _ = self._agent.predict(self._arranged(observation), deterministic=deterministic)
-        return np.int64(action) if isinstance(action, int) else action
+        return self._agent.predict(self._arranged(observation), deterministic=deterministic)[0]
 
     def forward(self, obs: Any, deterministic: bool = True) -> Tensor:
         """The index `[B]` of each greedy action."""

@@ -4,47 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-import torch
-from torch import Tensor
-
 from rlkit.agent.agent import Agent
 from rlkit.core.errors import CheckpointError
-from rlkit.core.state import Prefix, collect, restore
-
-_PATH = "training.buffer"
-
-
-@dataclass(frozen=True)
-class _Held:
-    """An array in memory, which `restore` reads as it does one in a file."""
-
-    array: Tensor | np.ndarray
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self.array.shape)
-
-    def read(self) -> Tensor | np.ndarray:
-        return self.array
-
-    def read_into(self, tensor: Tensor) -> None:
-        tensor.copy_(torch.as_tensor(self.array))
-
-
-def _readable(state: Any) -> Any:
-    if isinstance(state, dict):
-        return {key: _readable(value) for key, value in state.items()}
-    if isinstance(state, list | tuple):
-        return type(state)(map(_readable, state))
-    if isinstance(state, Prefix):
-        state = state.tensor[: state.rows]
-    return _Held(state) if isinstance(state, Tensor | np.ndarray) else state
+from rlkit.core.state import collect, read_all, restore
 
 
 def _parts(agent: Agent) -> dict[str, Any]:
-    state = agent.loop.training.context.ledger.state
-    return {path: part for path, part in state.items() if f"{path}.".startswith(f"{_PATH}.")}
+    trainer = agent.training.trainer
+    return trainer.state_of(trainer.buffer)
 
 
 def _form(agent: Agent) -> dict[str, Any]:
@@ -75,7 +42,7 @@ class Replay:
     def size(self) -> int:
         """The records of each env."""
         sizes = next(state["data"] for path, state in self.state.items() if path.endswith(".sizes"))
-        return int(_readable(sizes).read().max())
+        return int(read_all(sizes).max())
 
     def pour_into(self, agent: Agent) -> None:
         for name, wanted in _form(agent).items():
@@ -84,8 +51,7 @@ class Replay:
                     f"the replay does not fit: its {name} is {self.form[name]!r}, but here it is {wanted!r}. "
                     "Use the env and arguments that filled it, or DQN.load(path, env) for an empty replay"
                 )
-        restore(_parts(agent), _readable(self.state))
-        agent.loop.envs_are_stale = True  # The last record's episode does not go on.
+        restore(_parts(agent), self.state)
 
 
 class ReplayView:

@@ -7,7 +7,7 @@ from rlkit.agent.agent import Agent
 from rlkit.agent.callbacks import Callback, EpisodeRecord
 from rlkit.agent.tensorboard import Statistics
 from rlkit.sb3.logger import Logger, run_folder
-from rlkit.sb3.timed_agent import Engine
+from rlkit.sb3.timed_agent import TimedAgent
 
 
 class Reporter(Callback):
@@ -21,9 +21,11 @@ class Reporter(Callback):
         """The episodes between two dumps of the logger."""
         self._seen_step = -1
 
-    def prepare(self, engine: Engine, interval: int | None, name: str, restart: bool, theirs: bool) -> None:
+    def prepare(
+        self, timed: TimedAgent, interval: int | None, name: str, restart: bool, theirs: bool
+    ) -> None:
         """With `theirs`, the logger is Stable-Baselines3's own, which also takes videos and the like."""
-        self._engine, self.interval, settings = engine, interval, engine.settings
+        self._timed, self.interval, settings = timed, interval, timed.settings
         if restart:
             self.statistics.episodes.clear()
             self.successes.clear()
@@ -38,49 +40,48 @@ class Reporter(Callback):
             self.logger = configure_logger(settings.verbose, root, name, restart)
         else:
             folder = None if root is None else run_folder(root, name, restart)
-            self.logger = Logger(settings.verbose >= 1, folder, engine.num_timesteps + 1)
+            self.logger = Logger(settings.verbose >= 1, folder, timed.num_timesteps + 1)
             if folder and settings.verbose >= 1:
                 print(f"Logging to {folder}")
 
     def on_start(self, agent: Agent) -> None:
         self.statistics.start(agent)
-        self._envs = agent.loop.training.envs
         if isinstance(self.logger, Logger) and self.logger.is_silent:
             self.interval = None
 
     def on_episode(self, agent: Agent, episode: EpisodeRecord) -> None:
-        engine, envs = self._engine, self._envs
-        assert engine.source is not None
-        engine.source.note_episode(self.statistics.add(episode))
+        timed, envs = self._timed, self._timed.envs
+        assert timed.source is not None
+        timed.source.note_episode(self.statistics.add(episode))
         if episode.step != self._seen_step:
             self._seen_step = episode.step
             for row, info in enumerate(envs.infos):
                 if "is_success" in info and envs.first[row] and info["is_success"] is not None:
                     self.successes.append(info["is_success"])
-        if self.interval and (episode.number - engine.line.origin_episodes) % self.interval == 0:
-            self.dump(engine)
+        if self.interval and (episode.number - timed.line.origin_episodes) % self.interval == 0:
+            self.dump(timed)
 
-    def record_training(self, engine: Engine) -> None:
+    def record_training(self, timed: TimedAgent) -> None:
         """What Stable-Baselines3 records at every step or update."""
-        self.logger.record("rollout/exploration_rate", engine.exploration_rate)
-        if values := self.statistics.training(engine.agent):
+        self.logger.record("rollout/exploration_rate", timed.exploration_rate)
+        if values := self.statistics.training(timed.agent):
             for key, value in values.items():
                 self.logger.record(key, value)
-            self.logger.record("train/n_updates", engine.num_updates, "tensorboard")
+            self.logger.record("train/n_updates", timed.num_updates, "tensorboard")
 
-    def dump(self, engine: Engine) -> None:
+    def dump(self, timed: TimedAgent) -> None:
         record = self.logger.record
-        for key, value in self.statistics.read(engine.agent).items():
+        for key, value in self.statistics.read(timed.agent).items():
             record(key, value)
-        self.record_training(engine)
+        self.record_training(timed)
         if self.successes:
             record("rollout/success_rate", float(sum(self.successes) / len(self.successes)))
-        record("time/episodes", engine.num_episodes, "tensorboard")
+        record("time/episodes", timed.num_episodes, "tensorboard")
         record("time/time_elapsed", int(self.statistics.seconds), "tensorboard")
-        record("time/total_timesteps", engine.num_timesteps, "tensorboard")
-        self.logger.dump(engine.num_timesteps)
+        record("time/total_timesteps", timed.num_timesteps, "tensorboard")
+        self.logger.dump(timed.num_timesteps)
 
     def on_end(self, agent: Agent, failed: bool) -> None:
-        self.record_training(self._engine)
+        self.record_training(self._timed)
         if isinstance(self.logger, Logger):
             self.logger.flush()

@@ -7,8 +7,8 @@ from typing import Any
 from rlkit.checkpoint.archive import write_archive
 from rlkit.checkpoint.contents import Contents
 from rlkit.core.errors import CheckpointError
-from rlkit.envs import Spaces
-from rlkit.sb3.timed_agent import Engine, Timeline
+from rlkit.envs import Recipe, Spaces
+from rlkit.sb3.timed_agent import TimedAgent, Timeline
 
 
 @dataclass(frozen=True)
@@ -17,22 +17,22 @@ class Saved:
     view: Spaces
     spaces: Spaces
     n_envs: int
-    env_id: str | None
+    recipe: Recipe | None
     timeline: Timeline
     parameters: dict[str, Any]
     guesses: dict[str, str]
     """By argument, where the file does not say how to go on training, and what is done instead."""
 
 
-def write_model(path: Path, engine: Engine, guesses: dict[str, str]) -> None:
+def write_model(path: Path, timed: TimedAgent, guesses: dict[str, str]) -> None:
     entry = {
-        "arguments": engine.settings.to_json(),
-        "view": engine.view.to_json(),
-        "timeline": engine.now().model_dump(),
-        "parameters": engine.parameters(),
+        "arguments": timed.settings.to_json(),
+        "view": timed.view.to_json(),
+        "timeline": timed.now().model_dump(),
+        "parameters": timed.parameters(),
         "guesses": guesses,
     }
-    write_archive(path, {**dict(engine.agent.contents(weights_only=True)), "sb3": entry})
+    write_archive(path, {**dict(timed.agent.contents(weights_only=True)), "sb3": entry})
 
 
 def read_model(tree: dict[str, Any]) -> Saved:
@@ -46,5 +46,12 @@ def read_model(tree: dict[str, Any]) -> Saved:
     view, spaces = Spaces.from_json(entry["view"]), Spaces.from_json(contents.spaces)
     line = Timeline.model_validate(entry["timeline"])
     return Saved(
-        entry["arguments"], view, spaces, contents.n_envs, contents.env_id, line, parameters, entry["guesses"]
+        entry["arguments"],
+        view,
+        spaces,
+        contents.n_envs,
+        Recipe.from_json(contents.env),
+        line,
+        parameters,
+        entry["guesses"],
     )

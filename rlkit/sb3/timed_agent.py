@@ -2,10 +2,8 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
-import numpy as np
 import torch
 from pydantic import BaseModel, Field, NonNegativeInt
 from torch import Tensor
@@ -13,10 +11,10 @@ from torch import Tensor
 from rlkit.agent.agent import Agent
 from rlkit.core.arguments import resolve_seed
 from rlkit.core.clock import Clock
-from rlkit.core.context import Ledger
 from rlkit.core.errors import CheckpointError, TooLargeError
 from rlkit.core.random import derive_seed
-from rlkit.envs import Envs, Spaces, open_envs
+from rlkit.envs import Spaces
+from rlkit.parts.learners.replay import ReplayLearner
 from rlkit.sb3.images import channels_last_in
 from rlkit.sb3.parts import Progress
 from rlkit.sb3.policy import Policy
@@ -24,7 +22,6 @@ from rlkit.sb3.replay import Replay
 from rlkit.sb3.settings import Settings
 from rlkit.sb3.vec_env import Source
 
-_OPTIMIZER = "training.learner.optimizer."
 _TORCH_MOMENTS = {
     "exp_avg": "mean",
     "exp_avg_sq": "square",
@@ -46,8 +43,8 @@ class Timeline(BaseModel):
     exploration_rate: float = Field(default=0.0, ge=0, le=1)
 
 
-class Engine:
-    """An agent for fixed settings and envs. A change of either makes a new engine, with this one's state.
+class TimedAgent:
+    """An agent for fixed settings and envs. A change of either makes a new one, with this one's state.
 
     With no `source`, the agent is built for `spaces` and only predicts.
     """
@@ -64,32 +61,31 @@ class Engine:
     ) -> None:
         self.settings, self.view, self.source, self.line = settings, view, source, start.model_copy()
         seed = resolve_seed(settings.seed)
-        if start.steps:  # Going on must not repeat the random numbers and the episodes of the beginning.
+        envs = source and source.open(seed, is_new=not start.steps and spaces is None)
+        if start.steps:  # Going on must not repeat the random numbers of the beginning.
             seed = derive_seed(seed, f"from step {start.steps}") >> 32
-        envs = _open_without_masks(source, seed) if source else None
         spaces, n_envs = (envs.spaces, envs.n_envs) if envs else (spaces or view, n_envs)
         spec = settings.spec(view.observation_space, channels_last_in(spaces, view), n_envs)
         extractor = settings.policy_kwargs.own_extractor(settings.policy, view.observation_space, seed)
         clock = Clock(start.steps, start.episodes)
-        self.agent = agent = Agent.for_spaces(spaces, spec, seed, clock, device, settings.backend, extractor)
+        self.agent = agent = Agent.assembled(
+            spaces, spec, seed, n_envs, clock, device, settings.backend, extractor
+        )
         assert isinstance(spec.exploration, Progress)
         self._exploration = spec.exploration
         self.hold_exploration(start.exploration_rate)
         self._waiting_replay: Replay | None = None
         self._moments: dict[str, Tensor] = {}
-        if envs is None:
-            agent.attachment.n_envs, ledger = n_envs, Ledger()
-            target = agent.model.copy_network(replace(agent.model.context, ledger=ledger))
-        else:
+        if source and envs:
             try:
-                ledger = agent.attachment.attach(envs).training.context.ledger
+                agent.training.attach(envs, source.recipe)
             except TooLargeError as error:
                 raise TooLargeError(str(error).replace("buffer.capacity", "buffer_size")) from None
-            target = ledger.parts["training.learner.target"].network
-            for path, part in ledger.state.items():
-                if path.startswith(_OPTIMIZER):
-                    self._moments[path.removeprefix(_OPTIMIZER)] = part.state_dict()["data"]
-        self.policy = Policy(agent, target, ledger)
+            self.loop, self.envs = agent.training.turn_to_envs()
+            self._learner = cast(ReplayLearner, self.loop.trainer.learner)
+            for path, part in self.loop.trainer.state_of(self._learner.descent.optimizer).items():
+                self._moments[path.rpartition(".")[2]] = part.state_dict()["data"]
+        self.policy = Policy(agent, self._learner.target.network if envs else agent.actor.spare_network())
 
     @property
     def num_timesteps(self) -> int:
@@ -101,7 +97,7 @@ class Engine:
 
     @property
     def num_updates(self) -> int:
-        return self.line.updates + (self.agent.loop.training.losses.count if self.source else 0)
+        return self.line.updates + (self.loop.trainer.losses.count if self.source else 0)
 
     @property
     def exploration_rate(self) -> float:
@@ -125,16 +121,20 @@ class Engine:
         """Set the schedules for a run, and return its steps: whole rollouts, up to or past the total."""
         agent, line, settings = self.agent, self.line, self.settings
         self.policy.eval()
-        self._start_rollout()
-        now = agent.num_timesteps
+        # Rounds fall on multiples of the agent's clock, so it skips the rest of an interrupted rollout.
+        frequency, unit = settings.train_freq
+        steps = -agent.num_timesteps % settings.steps_per_round(agent.n_envs)
+        episodes = -agent.num_episodes % frequency if unit == "episode" else 0
+        self.loop.trainer.skip(steps, episodes)
+        line.origin_steps += steps
+        line.origin_episodes += episodes
         if restart:
             assert self.source is not None
-            agent.loop.envs_are_stale |= self.source.allows_early_resets
-            line.origin_steps, line.origin_episodes = now, agent.num_episodes
+            self.source.start_anew()
+            line.origin_steps, line.origin_episodes = agent.num_timesteps, agent.num_episodes
         line.total_timesteps = self.num_timesteps + total_timesteps
         starts = line.origin_steps + settings.learning_starts
-        learner: Any = agent.loop.training.learner
-        learner.load_state_dict({"starts_after": starts, "last_round": now})
+        self._learner.start_over(starts)
 
         exploration = self._exploration
         exploration.levels = (settings.exploration_initial_eps, settings.exploration_final_eps)
@@ -143,28 +143,6 @@ class Engine:
         if isinstance(rate := getattr(agent.spec.learner, "learning_rate", None), Progress):
             rate.origin, rate.duration = line.origin_steps, float(line.total_timesteps)
         return total_timesteps + -total_timesteps % settings.steps_per_round(agent.n_envs)
-
-    def _start_rollout(self) -> None:
-        """Rounds fall on multiples of the agent's clock, so it skips the rest of an interrupted rollout."""
-        agent, (frequency, unit) = self.agent, self.settings.train_freq
-        context = agent.loop.training.context
-        steps = -agent.num_timesteps % self.settings.steps_per_round(agent.n_envs)
-        episodes = -agent.num_episodes % frequency if unit == "episode" else 0
-        context.clock.steps += steps
-        context.clock.episodes += episodes
-        self.line.origin_steps += steps
-        self.line.origin_episodes += episodes
-        rounds: Any = context.ledger.state["training.learner.rounds"]
-        rounds.due()  # A skipped rollout earns no updates.
-
-    def lend_env(self) -> Any:
-        if self.source is None:
-            return None
-        if not self.source.is_shared:
-            envs = self.agent.loop.training.envs
-            envs.is_shared = self.source.is_shared = True
-            envs.leave()
-        return self.source.vec_env
 
     @property
     def replay(self) -> Replay | None:
@@ -175,12 +153,13 @@ class Engine:
             self._waiting_replay = replay
         elif replay is not None:
             replay.pour_into(self.agent)
+            self.source.cut_episodes()
 
     def parameters(self) -> dict[str, dict[str, Any]]:
         return {"policy": self.policy.state_dict(), "policy.optimizer": dict(self._moments)}
 
     def take_parameters(self, parameters: Mapping[str, Any], exact: bool = True) -> None:
-        """Those of another engine, or of Stable-Baselines3."""
+        """Those of another such agent, or of Stable-Baselines3."""
         names = {"policy", "policy.optimizer"}
         if parameters.keys() - names or (exact and "policy" not in parameters):
             raise CheckpointError(f"parameters are named {sorted(names)}, not {list(parameters)}")
@@ -222,13 +201,3 @@ class Engine:
                 )
                 moments[ours] = torch.cat([part.detach().cpu().reshape(-1) for part in parts])
         return moments
-
-
-def _open_without_masks(source: Source, seed: int) -> Envs:
-    """Ignores masks outside the observation: `predict` never sees them, and would pick untried actions."""
-    envs = open_envs(source.env, seed=seed)
-    envs.is_shared = source.is_shared
-    if not (own := envs.spaces).has_mask_key:
-        envs.spaces = Spaces(own.observation_space, own.action_space, stack_axis=own.stack_axis)
-        envs.mask = envs.next_mask = np.ones_like(envs.mask)
-    return envs

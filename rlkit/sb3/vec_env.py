@@ -1,6 +1,5 @@
 """The env that a model was given. The agent steps it directly, and `get_env` shows it as a VecEnv."""
 
-from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +8,8 @@ import numpy as np
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from rlkit.core.errors import EnvError
-from rlkit.envs import ids
+from rlkit.envs import Envs, Recipe, ids, open_envs
+from rlkit.envs.resuming.layers import layers_of
 from rlkit.sb3.images import view_of
 
 
@@ -50,8 +50,8 @@ class OneEnv:
 
 class Source:
     def __init__(self, env: Any) -> None:
-        self.is_shared = not isinstance(env, str)
-        """Whether the user can reach the env. Watching for that costs a little on every step."""
+        self.recipe = Recipe(env) if isinstance(env, str) else None
+        self._envs: Envs | None = None
         if isinstance(env, str):
             env = _make(env)
         self.env: Any = env.envs[0] if isinstance(env, OneEnv) else env
@@ -66,14 +66,37 @@ class Source:
         self.view = own if self._wrapper("VecTransposeImage") else view_of(own)
         self._episodes: list[list[Any]] = [[], [], []]
 
-    def _layers(self) -> Iterator[Any]:
-        env = self.env
-        while env is not None:
-            yield env
-            env = getattr(env, "venv", None)
+    def open(self, seed: int, is_new: bool) -> Envs:
+        """Only a new model gives a seed to an env that has had one.
+
+        Masks outside the observation are ignored: `predict` never sees them, and would pick untried actions.
+        """
+        if self._envs is None:
+            self._envs = open_envs(self.env, seed=seed, reseed=is_new, obey_masks=False)
+            # Watching for a user's steps slows an env a little, and ours is out of reach until it is lent.
+            self._envs.is_shared = self.recipe is None
+        return self._envs
+
+    def cut_episodes(self) -> None:
+        if self._envs and not self._envs.first.all():
+            self._envs.disturb()
+
+    def start_anew(self) -> None:
+        """Unless a monitor forbids it."""
+        name = "allow_early_resets"
+        members = [self.env] if self.is_plain else getattr(self.env.unwrapped, "envs", [])
+        is_allowed = all(env.get_wrapper_attr(name) for env in members if env.has_wrapper_attr(name))
+        if self._envs and self._envs.steps and is_allowed:
+            self._envs.disturb()
+
+    def lend(self) -> Any:
+        if self._envs and not self._envs.is_shared:
+            self._envs.is_shared = True
+            self._envs.leave()
+        return self.vec_env
 
     def _wrapper(self, name: str) -> Any:
-        return next((layer for layer in self._layers() if _is_a(layer, name)), None)
+        return next((layer.itself for layer in layers_of(self.env) if _is_a(layer.itself, name)), None)
 
     @cached_property
     def vec_env(self) -> Any:
@@ -91,13 +114,6 @@ class Source:
             env = vec_env.DummyVecEnv([lambda: member])
         return env if self.view is self.env.observation_space else vec_env.VecTransposeImage(env)
 
-    @property
-    def allows_early_resets(self) -> bool:
-        """A monitor may forbid them."""
-        name = "allow_early_resets"
-        members = [self.env] if self.is_plain else getattr(self.env.unwrapped, "envs", [])
-        return all(env.get_wrapper_attr(name) for env in members if env.has_wrapper_attr(name))
-
     def note_episode(self, report: dict[str, Any]) -> None:
         returns, lengths, times = self._episodes
         returns.append(report["r"])
@@ -113,6 +129,6 @@ def _make(env_id: str) -> gymnasium.Env:
     """As Stable-Baselines3 does: ready to give frames, and an Atari game with no preprocessing."""
     spec = ids.find_spec(env_id)
     try:
-        return ids.make_env(spec, "rgb_array")
+        return ids.make_env(spec, render_mode="rgb_array")
     except TypeError:
-        return ids.make_env(spec, None)
+        return ids.make_env(spec)

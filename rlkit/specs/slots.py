@@ -88,6 +88,8 @@ class NetworkSpec(PartSpec):
     """A `QNetwork`."""
 
     slot = "network"
+    needs_true_bounds: ClassVar[bool] = False
+    """If true, a whole number outside the bounds of its `Box` is refused."""
 
     @abstractmethod
     def build(self, context: Context, value: ValueSpec) -> nn.Module: ...

@@ -28,6 +28,8 @@ class RandomMDP(gymnasium.Env):
         observation: A state's number (`label`), or its indicator as a `vector` or an `image`.
     """
 
+    replayable = True
+
     def __init__(
         self,
         n_states: int = 6,

@@ -1,20 +1,21 @@
-"""A learner that is fed scripted transitions, with no env and no policy."""
+"""A trainer that is fed scripted steps, with no env."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rlkit.backends import get_backend
-from rlkit.core.context import Context
 from rlkit.core.data import Atoms, Batch, Transition, map_tensors
+from rlkit.core.errors import DivergenceError
+from rlkit.core.layout import PLAIN
 from rlkit.core.objective import Objective
 from rlkit.core.protocols import ReplayBuffer
+from rlkit.core.step_arrays import StepArrays
 from rlkit.core.weights import flat_weights
-from rlkit.engine.actor import Model
+from rlkit.engine import Actor, Trainer
 from rlkit.specs.slots import LearnerParts
 from rlkit.testing.promises import require
 from rlkit.testing.subject import Subject, layout_of, with_capacity
@@ -84,7 +85,7 @@ class _WatchedBuffer:
 
 
 class ScriptedTraining:
-    """A learner and its network, fed `cycle` over and over.
+    """A trainer around the learner under test, fed `cycle` over and over.
 
     Args:
         frozen: Whether the loss is multiplied by zero, so that no row affects another through the weights.
@@ -103,49 +104,50 @@ class ScriptedTraining:
         illegal_value: float = 0.0,
     ) -> None:
         spec, self._cycle = subject.agent_with({"n_steps": n_steps}), cycle
-        self.context = context = subject.context(
-            layout_of(subject.mdp()),
-            n_steps=spec.n_steps,
-            n_envs=cycle.live.shape[1],
-            compiler=lambda _, step, stream: get_backend("eager").compile(torch.no_grad()(step), stream),
+        if spec.buffer is not None:
+            spec = spec.model_copy(update={"buffer": with_capacity(spec.buffer, 64)})
+        layout = layout_of(subject.mdp())
+        actor = Actor(spec, context := subject.context(layout, n_steps=spec.n_steps))
+        self.weights, self.clock, self.time, self.diverged = (
+            flat_weights(actor.network),
+            context.clock,
+            0,
+            False,
         )
-        model, offset = Model(spec, context), torch.tensor([0.0, 0.0, illegal_value])[:, None]
-        self.weights = flat_weights(model.network)
         with context.seeded():  # A new table is all zeros, which would hide any bootstrap.
             self.weights += 0.1 * torch.randn_like(self.weights)
 
         def hooked(network: nn.Module) -> nn.Module:
             if illegal_value:
+                offset = torch.tensor([0.0, 0.0, illegal_value])[:, None]
                 network.register_forward_hook(lambda _module, _inputs, raw: raw + offset)
             return network
 
-        def copy_network(context: Context) -> nn.Module:
-            return hooked(model.copy_network(context))
+        def watched(parts: LearnerParts) -> LearnerParts:
+            self.objective = _WatchedObjective(**vars(parts.objective), frozen=frozen)
+            self.buffer: Any = parts.buffer and _WatchedBuffer(parts.buffer, alter)
+            return LearnerParts(
+                hooked(parts.network),
+                self.objective,
+                self.buffer,
+                lambda own: hooked(parts.copy_network(own)),
+            )
 
-        self.objective = _WatchedObjective(**vars(model.objective(context)), frozen=frozen)
-        self.buffer: Any = None
-        if spec.buffer is not None:
-            self.buffer = _WatchedBuffer(context.build("buffer", with_capacity(spec.buffer, 64)), alter)
-        parts = LearnerParts(hooked(model.network), self.objective, self.buffer, copy_network)
-        self._learner = context.build("learner", spec.learner, parts)
-        now = map_tensors(lambda column: column[0].clone(), cycle)
-        self._now = now if context.needs_next_action else now._replace(next_action=None)
-        self._observe = context.compile("observe", lambda: self._learner.observe(self._now))
-        self.time = 0
+        self._trainer = Trainer(actor, StepArrays(layout, cycle.live.shape[1]), True, "eager", adapt=watched)
 
     def step(self) -> None:
-        """What the loop does once the envs have stepped."""
-        now, clock = self._now, self.context.clock
-        for tensor, column in zip(now, self._cycle, strict=True):
-            if tensor is not None:
-                tensor.copy_(column[self.time % len(column)])  # type: ignore[index, arg-type]
+        arrays, cycle = self._trainer.arrays, cast(Any, self._cycle)
+        now: Any = Transition._make(rows[self.time % len(rows)].numpy() for rows in cycle)
+        arrays.now.leaves[PLAIN][:], arrays.after.leaves[PLAIN][:] = now.obs, now.next_obs
+        arrays.now.mask[:], arrays.after.mask[:] = now.mask, now.next_mask
+        for name in ("first", "action", "reward", "terminated", "truncated", "live"):
+            getattr(arrays, name)[:] = getattr(now, name)
         self.time += 1
-        clock.steps += int(now.live.sum())
-        self._observe.run()
-        clock.episodes += int((now.live & (now.terminated | now.truncated)).sum())
-        for refresh in self.context.ledger.refreshers:
-            refresh()
-        self._learner.learn()
+        self._trainer.follow()
+        try:
+            self._trainer.observe(int(now.live.sum()), int((now.terminated | now.truncated).sum()))
+        except DivergenceError:
+            self.diverged = True
 
     def run(self, time: int) -> "ScriptedTraining":
         while self.time < time:
@@ -156,6 +158,6 @@ class ScriptedTraining:
         """Through one cycle at least, and a little past the first change of the weights."""
         start = self.weights.clone()
         while torch.equal(start, self.weights):
-            require(self.context.clock.steps < PATIENCE, f"no weight has changed after {PATIENCE:,} steps")
+            require(self.clock.steps < PATIENCE, f"no weight has changed after {PATIENCE:,} steps")
             self.step()
         return self.run(max(self.time + 2, len(_SCRIPT)))

@@ -13,7 +13,7 @@ from rlkit.agent.spec import AgentSpec
 from rlkit.core.context import Context
 from rlkit.core.errors import SpecError
 from rlkit.core.layout import Layout
-from rlkit.engine.actor import Model
+from rlkit.engine import Actor
 from rlkit.specs.files import explain
 from rlkit.specs.spec import PartSpec
 from rlkit.testing import strategies
@@ -98,7 +98,7 @@ class Subject:
         refusals = []
         for appearance in get_args(Appearance):
             try:
-                Model(self.agent, self.context(layout_of(RandomMDP(observation=appearance))))
+                Actor(self.agent, self.context(layout_of(RandomMDP(observation=appearance))))
             except SpecError as error:
                 refusals.append(error)
             else:

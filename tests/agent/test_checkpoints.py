@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 import tracemalloc
+from collections import deque
 from contextlib import contextmanager
 from typing import Literal
 
@@ -54,7 +55,7 @@ def test_a_checkpoint_is_a_safetensors_file_that_ends_with_its_digest(saved):
 
 def test_loading_to_predict_makes_no_env_and_saving_again_keeps_the_replay(saved, monkeypatch):
     original = saved.read_bytes()
-    monkeypatch.setattr("rlkit.agent.attachment.open_envs", None)
+    monkeypatch.setattr("rlkit.agent.training.open_envs", None)
     agent = load(saved)
     saved.unlink()
     assert agent.predict(np.zeros(4))[0] in (0, 1)
@@ -126,18 +127,21 @@ def test_awkward_state_comes_back_as_it_went(tmp_path):
         "$array": np.arange(6).reshape(2, 3).T,
         "generator": np.random.default_rng(0).bit_generator.state,
         "edges": [float("inf"), np.zeros((0, 3)), np.array(True)],
+        "exact": [np.float32(0.1), np.float64(2), np.int8(3), deque([1, (2,)], 5)],
     }
     agent = trained(spec=small_spec(target=HoarderSpec()))
-    agent.loop.training.context.ledger.parts["training.target"].state = state
+    agent.training.trainer.context.ledger.parts["training.target"].state = state
     agent.save(tmp_path / "agent")
-    back = load(tmp_path / "agent").loop.training.context.ledger.parts["training.target"].state
+    back = (
+        load(tmp_path / "agent", "CartPole-v1").training.trainer.context.ledger.parts["training.target"].state
+    )
     assert repr(back) == repr(state)
 
 
 def test_a_module_that_a_file_names_is_never_imported(saved, tmp_path, monkeypatch):
     (tmp_path / "planted.py").write_text("raise SystemExit('imported')")
     monkeypatch.syspath_prepend(tmp_path)
-    agent = load(rewritten(saved, env_id="planted:CartPole-v1"))
+    agent = load(rewritten(saved, env={"id": "planted:CartPole-v1"}))
     for use in (lambda: agent.learn(1), lambda: rlkit.evaluate(agent)):
         with pytest.raises(parts.EnvError, match="would import a module"):
             use()
@@ -154,9 +158,9 @@ def test_a_newer_format_a_wrong_env_and_a_wrong_file_each_get_their_own_message(
     with pytest.raises(parts.CheckpointError, match="not an rlkit checkpoint"):
         load(__file__)
     with monkeypatch.context() as patch:
-        patch.setattr("rlkit.checkpoint.archive.FORMAT", 2)
+        patch.setattr("rlkit.checkpoint.archive.FORMAT", 3)
         rewritten(saved)
-    with pytest.raises(parts.CheckpointError, match=r"format 2.*Upgrade rlkit$"):
+    with pytest.raises(parts.CheckpointError, match=r"format 3.*Upgrade rlkit$"):
         load(saved)
 
 
@@ -267,7 +271,7 @@ def test_resuming_in_a_new_process_equals_an_unbroken_run_bit_for_bit(tmp_path):
         unbroken.learn(170).save(f"{name}.unbroken")
         done = 100
         broken.learn(done)
-        while not any(broken.loop.training.envs.lengths):  # On to the middle of an episode.
+        while not any(broken.training.envs.lengths):  # On to the middle of an episode.
             broken.learn(1)
             done += 1
         broken.save(f"{name}.resumed")

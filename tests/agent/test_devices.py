@@ -10,9 +10,8 @@ import torch
 
 import rlkit
 from rlkit.backends.cuda_graph import CudaGraphBackend, check_capturable
-from rlkit.engine.actor import Model
+from rlkit.engine import Actor, Trainer
 from rlkit.engine.devices import gains_from_gpu
-from rlkit.engine.trainer import Training
 from rlkit.envs import open_envs
 from rlkit.parts import Context
 from tests.agent.toys import same_weights, small_spec
@@ -29,8 +28,8 @@ def test_every_step_could_be_captured_on_the_meta_device(preset, monkeypatch):
     monkeypatch.setattr(CudaGraphBackend, "compile", staticmethod(check_capturable))
     spec, envs = small_spec(preset), open_envs(env_for(preset), n_envs=2, seed=0)
     facts = {"n_steps": spec.n_steps, "needs_next_action": spec.target.needs_next_action}
-    model = Model(spec, Context(envs.spaces.layout, device=torch.device("meta"), **facts))
-    assert len(Training(model, envs, "cuda-graph").steps) >= 3
+    actor = Actor(spec, Context(envs.spaces.layout, device=torch.device("meta"), **facts))
+    assert len(Trainer(actor, envs.record.arrays, envs.spaces.layout.masked, "cuda-graph").steps) >= 3
 
 
 @pytest.mark.parametrize(

@@ -97,3 +97,32 @@ def test_a_run_stops_at_a_return():
     assert agent.learn(100, callback=rlkit.StopAtReturn(5, window=3)).num_timesteps == 15
     assert agent.learn(100, callback=rlkit.EvalCallback(Lasts(5), every=10, stop_at=5)).num_timesteps == 20
     assert agent.learn(30, callback=rlkit.StopAtReturn(6, window=1)).num_timesteps == 50
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda make: make,
+        lambda make: gymnasium.vector.VectorWrapper(gymnasium.vector.SyncVectorEnv([make] * 2)),
+    ],
+)
+def test_a_plain_function_plays_on_the_envs_own_observations(wrap):
+    views, seen = [np.array([0.1 + state]) for state in range(3)], []
+
+    def forward(obs):
+        seen.append(obs[0])
+        return 1
+
+    result = rlkit.evaluate(forward, wrap(lambda: Chain(gymnasium.spaces.Box(0, 3, (1,), float), views)), 20)
+    assert (result.returns == result.lengths).all()
+    assert set(seen) == {0.1, 1.1, 2.1}
+
+
+def test_a_function_that_asks_for_masks_gets_them_and_a_bad_answer_is_named():
+    assert (
+        rlkit.evaluate(lambda obs, action_masks: np.flatnonzero(action_masks)[-1], "Taxi-v4", 2).mean == -200
+    )
+    with pytest.raises(rlkit.RlkitError, match=r"one action for one observation.*is 9"):
+        rlkit.evaluate(lambda obs: 9, "Taxi-v4")
+    with pytest.raises(rlkit.RlkitError, match="a function and an env"):
+        rlkit.evaluate(lambda obs: 0)

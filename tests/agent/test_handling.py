@@ -209,7 +209,7 @@ class Projected(parts.Mlp):
 
 def test_a_target_network_shares_random_tensors_that_are_not_state():
     agent, obs = make(network=Projected()), torch.ones(1, 4)
-    target = agent.loop.training.context.ledger.parts["training.learner.target.network"]
+    target = agent.training.trainer.context.ledger.parts["training.learner.target.network"]
     assert torch.equal(target(obs), agent.network(obs))
 
 

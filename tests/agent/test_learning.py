@@ -31,7 +31,7 @@ def test_splitting_learn_changes_nothing(preset, n_envs, calls):
     whole, split = (eager("Taxi-v4", small_spec(preset), n_envs=n_envs) for _ in range(2))
     whole.learn(sum(calls))
     for steps in calls:
-        split.learn(steps).predict(0, deterministic=False)
+        split.learn(steps).predict(0, deterministic=False, action_masks=[1] * 6)
     assert whole.num_timesteps == split.num_timesteps
     assert same_weights(whole, split)
 
@@ -77,6 +77,15 @@ def test_weights_set_by_hand_are_trained_on_in_spite_of_averaging():
     torch.testing.assert_close(
         *(list(one.network.parameters()) for one in (agent.learn(5), other)), atol=0.02, rtol=0
     )
+
+
+def test_nudging_the_averaged_weights_only_nudges_training():
+    def nudge(agent):
+        for weight in agent.network.parameters():
+            weight.data.mul_(0.999999)
+
+    nudged, plain = eager().learn(200, callback=nudge), eager().learn(200)
+    torch.testing.assert_close(*(one.network.state_dict() for one in (nudged, plain)), atol=2e-3, rtol=0)
 
 
 def test_q_learning_finds_the_cliff_edge_and_sarsa_a_safer_path():
@@ -154,7 +163,7 @@ def test_each_env_tosses_its_own_coin():
 def count_runs(monkeypatch, agent):
     """Counts each compiled step of the learner, with the clock at each run."""
     runs = {"update": [], "copy": []}
-    for name, step in agent.loop.training.steps.items():
+    for name, step in agent.training.trainer.steps.items():
         if (times := runs.get(name.rpartition(".")[2])) is not None:
             monkeypatch.setattr(step, "run", lambda times=times: times.append(agent.num_timesteps))
     return runs
@@ -190,7 +199,7 @@ def test_intervals_and_goals_can_count_episodes(monkeypatch):
 def test_a_sync_carries_batch_statistics_to_the_target(preset):
     agent = eager(spec=small_spec(preset), encoder=torch.nn.BatchNorm1d(4, momentum=0.0))
     agent.network.encoder.module.running_mean.fill_(5)
-    target = agent.learn(14).loop.training.context.ledger.parts["training.learner.target"].network
+    target = agent.learn(14).training.trainer.context.ledger.parts["training.learner.target"].network
     assert target.encoder.module.running_mean.tolist() == [5] * 4
 
 

@@ -15,9 +15,15 @@ def opened():
         gc.freeze()  # a forked worker must not collect other tests' garbage, which may own threads
         source = KINDS[kind](makers)
         gc.unfreeze()
-        if kind != "list":
-            sources.append(source)
-        return open_envs(source, n_envs=len(makers), seed=seed, **options)
+        envs = open_envs(
+            source,
+            n_envs=len(makers),
+            seed=seed,
+            workers=min(2, len(makers)) * (kind == "workers"),
+            **options,
+        )
+        sources.append(envs if callable(source) else source)
+        return envs
 
     yield open_as
     for source in sources:

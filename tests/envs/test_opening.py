@@ -11,7 +11,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecTran
 
 from rlkit.core.errors import EnvError
 from rlkit.core.layout import PLAIN
-from rlkit.envs import Spaces, is_safe_id, open_envs
+from rlkit.envs import Spaces, open_envs
 from tests.envs.toys import KINDS, Count, Scripted, play
 
 
@@ -29,31 +29,14 @@ from tests.envs.toys import KINDS, Count, Scripted, play
 def test_ids_open_and_run_with_any_integer_seed(env_id, leaves, masked, time_limit):
     envs = open_envs(env_id, n_envs=2, seed=np.int64(2**62))
     assert (list(envs.obs), envs.spaces.layout.masked, envs.time_limit) == (leaves, masked, time_limit)
-    assert envs.env_id == envs.name == env_id
+    assert envs.name == env_id
     assert len(play(envs, 20)[1]) == 20
 
 
 @pytest.mark.parametrize("kind", ["sync-NextStep", "async-NextStep", "dummy-wrapped", "subproc"])
 def test_a_vector_env_tells_its_name_and_time_limit(opened, kind):
     envs = opened(kind, [lambda: gym.make("Taxi-v4")])
-    assert (envs.name, envs.time_limit, envs.env_id) == ("Taxi-v4", 200, None)
-
-
-def test_an_env_object_has_an_id_only_if_the_id_makes_it_again():
-    def id_of(env):
-        return open_envs(env, seed=0).env_id
-
-    assert id_of(gym.make("FrozenLake-v1", render_mode="ansi")) == "FrozenLake-v1"
-    assert id_of(gym.make("FrozenLake-v1", is_slippery=False)) is None
-    assert id_of(gym.make("FrozenLake-v1", max_episode_steps=5)) is None
-    assert id_of(gym.make("FrozenLake-v1").unwrapped) is None
-    assert id_of(gym.Wrapper(gym.make("FrozenLake-v1"))) is None
-    assert id_of(lambda: gym.make("FrozenLake-v1")) is None
-
-
-def test_only_ids_that_name_no_module_are_safe():
-    assert all(map(is_safe_id, ["CartPole-v1", "ALE/Pong-v5", "MinAtar/Breakout-v1"]))
-    assert not is_safe_id("my_envs:Maze-v0")
+    assert (envs.name, envs.time_limit) == ("Taxi-v4", 200)
 
 
 SHARED = Count()

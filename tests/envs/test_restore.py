@@ -1,22 +1,40 @@
-import json
-import zlib
+"""An env comes back to where it was saved, by its own state or by a replay; or else that is said."""
 
+import zlib
+from collections import deque
+from functools import partial
+
+import ale_py
 import gymnasium as gym
 import numpy as np
 import pytest
-from gymnasium import spaces
+from gymnasium import spaces, wrappers
+from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
+from rlkit.checkpoint.archive import Archive, write_archive
 from rlkit.core.errors import CheckpointError
-from rlkit.envs import journal, open_envs, opening
-from rlkit.envs.drivers import atari
+from rlkit.core.state import read_all
+from rlkit.envs import open_envs
+from rlkit.envs.drivers import atari, listed
 from tests.envs.toys import KINDS, Count, Scripted, Walk
 
 
 @pytest.fixture(autouse=True)
-def _reseed_often(monkeypatch):
-    monkeypatch.setattr(opening, "RESEED_INTERVAL", 10)
+def _reseed_atari_often(monkeypatch):
     monkeypatch.setattr(atari, "reseed_interval", lambda n_envs: 10)
+
+
+@pytest.fixture
+def restore(tmp_path):
+    """Through a file."""
+
+    def from_to(saved, envs):
+        write_archive(tmp_path / "state", [saved.state_dict(), saved.record.state_dict()])
+        envs.load_state_dict(*read_all(Archive(tmp_path / "state").tree))
+        return envs
+
+    return from_to
 
 
 def run(envs, steps, seed):
@@ -32,45 +50,144 @@ def run(envs, steps, seed):
     return checksum, list(envs.finished), envs.steps
 
 
-def stored(state):
-    """The state as a file gives it back."""
-
-    def encode(array):
-        return {"array": array.tolist(), "dtype": str(array.dtype), "shape": array.shape}
-
-    def decode(node):
-        return np.array(node["array"], node["dtype"]).reshape(node["shape"]) if "array" in node else node
-
-    return json.loads(json.dumps(state, default=encode, allow_nan=False), object_hook=decode)
-
-
 @pytest.mark.parametrize("n_envs", [1, 3])
 @pytest.mark.parametrize(
-    "env_id", ["CartPole-v1", "Taxi-v4", "LunarLander-v3", "MinAtar/Breakout-v0", "ALE/Breakout-v5"]
+    "env_id",
+    [
+        *("CartPole-v1", "Acrobot-v1", "Taxi-v4", "Blackjack-v1", "FrozenLake-v1", "LunarLander-v3"),
+        *("MinAtar/Breakout-v0", "MinAtar/Asterix-v1", "MinAtar/Seaquest-v1", "ALE/Breakout-v5"),
+    ],
 )
-def test_a_restored_run_goes_on_bit_for_bit(env_id, n_envs, caplog):
+def test_a_simulator_goes_on_bit_for_bit(env_id, n_envs, restore, caplog):
     envs, restored = (open_envs(env_id, n_envs=n_envs, seed=seed) for seed in (1, 2))
-    assert run(envs, 270, 0)[1]
-    restored.load_state_dict(stored(envs.state_dict()))
-    assert not restored.finished
+    assert run(envs, 530, 0)[1]
+    assert not restore(envs, restored).finished
     assert run(restored, 210, 1) == run(envs, 210, 1)
     assert not caplog.records
 
 
-@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "async-pipes"])
-def test_every_kind_of_env_restores_at_every_step_again_and_again(opened, kind, caplog):
-    envs, restored = opened(kind, [Walk] * 3), opened(kind, [Walk] * 3)
-    for step in range(20):
-        restored.load_state_dict(stored(restored.state_dict()))
-        assert run(restored, 1, step) == run(envs, 1, step)
+def test_a_single_ale_env_in_wrappers_goes_on_bit_for_bit(restore, caplog):
+    def make():
+        gym.register_envs(ale_py)
+        return wrappers.FrameStackObservation(gym.make("ALE/Breakout-v5", obs_type="ram"), 2)
+
+    envs, restored = open_envs(make, seed=1), open_envs(make, seed=2)
+    assert run(envs, 500, 0)[1]
+    assert run(restore(envs, restored), 300, 1) == run(envs, 300, 1)
     assert not caplog.records
 
 
-def test_a_native_vector_env_is_replayed_from_its_start(caplog):
-    envs, restored = (open_envs(gym.make_vec("CartPole-v1", 3), seed=0) for _ in range(2))
-    run(envs, 100, 0)
-    restored.load_state_dict(envs.state_dict())
-    assert run(restored, 100, 1) == run(envs, 100, 1)
+class Keeps(Walk):
+    """It counts its episodes and shows that in its rewards, so no replay would do."""
+
+    replayable = False
+    episodes = 0
+
+    def reset(self, **options):
+        self.episodes += 1
+        return super().reset(**options)
+
+    def step(self, action):
+        obs, reward, *rest = super().step(action)
+        return obs, reward + self.episodes, *rest
+
+    def state_dict(self):
+        return {name: getattr(self, name) for name in ("t", "place", "mask", "episodes")}
+
+    def load_state_dict(self, state):
+        vars(self).update(state)
+
+
+def limited():
+    return wrappers.TimeLimit(Keeps(), 3)
+
+
+@pytest.mark.parametrize("make", [Walk, limited, lambda: gym.make("CartPole-v1", max_episode_steps=5)])
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "async-pipes"])
+def test_every_kind_of_env_restores_at_every_step_again_and_again(opened, kind, make, restore, caplog):
+    envs, *others = (opened(kind, [make] * 3, seed=seed) for seed in (0, 0, 9))
+    for step in range(14):
+        restore(others[step % 2], others[1 - step % 2])
+        assert run(others[1 - step % 2], 1, step) == run(envs, 1, step)
+    assert not caplog.records
+
+
+class Tally(gym.Wrapper):
+    """Adds to each reward the number of steps that it has ever seen."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.seen = 0
+
+    def step(self, action):
+        self.seen += 1
+        obs, reward, *rest = self.env.step(action)
+        return obs, reward + self.seen, *rest
+
+
+class SavedTally(Tally):
+    def state_dict(self):
+        return {"seen": self.seen}
+
+    def load_state_dict(self, state):
+        assert self.seen == 0, "it was sent old actions"
+        self.seen = state["seen"]
+
+
+class Opaque(Walk):
+    replayable = False
+    calls = 0
+
+    def step(self, action):
+        self.calls += 1
+        return super().step(action)
+
+
+class SavesItsEnv(gym.Wrapper):
+    def state_dict(self):
+        return {name: getattr(self.unwrapped, name) for name in ("t", "place", "mask")}
+
+    def load_state_dict(self, state):
+        vars(self.unwrapped).update(state)
+
+
+class Halved(gym.RewardWrapper):
+    def reward(self, reward):
+        return reward / 2
+
+
+class OwnGenerator(Walk):
+    """It draws from a generator of its own, as many envs do."""
+
+    def reset(self, *, seed=None, options=None):
+        if seed is not None:
+            self.rng = np.random.RandomState(seed)
+        return super().reset(seed=int(self.rng.randint(1000)))
+
+
+def pole():
+    return gym.make("CartPole-v1", max_episode_steps=9)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: SavedTally(Keeps()),
+        lambda: SavedTally(pole()),
+        lambda: SavesItsEnv(Opaque()),
+        lambda: Halved(Monitor(limited())),
+        lambda: wrappers.NormalizeReward(wrappers.NormalizeObservation(pole())),
+        lambda: wrappers.FrameStackObservation(
+            wrappers.TimeAwareObservation(wrappers.FlattenObservation(limited())), 3
+        ),
+        lambda: gym.make_vec("CartPole-v1", 3),
+        OwnGenerator,
+    ],
+)
+def test_wrappers_and_envs_each_bring_their_own_state(make, restore, caplog):
+    envs, restored = open_envs(make, seed=0), open_envs(make, seed=5)
+    run(envs, 41, 0)
+    assert run(restore(envs, restored), 60, 1) == run(envs, 60, 1)
     assert not caplog.records
 
 
@@ -84,9 +201,9 @@ def test_taking_the_state_does_not_disturb_the_run():
 
 
 class Drifting(Count):
-    """Its rewards do not follow from its seed."""
+    """It claims that its rewards follow from its seed."""
 
-    calls = 0
+    replayable, calls = True, 0
 
     def step(self, action):
         Drifting.calls += 1
@@ -94,68 +211,82 @@ class Drifting(Count):
         return obs, float(Drifting.calls), *rest
 
 
-class Unseeded(Walk):
-    def reset(self, *, seed=None, options=None):
-        return super().reset()
+class Refuses(Keeps):
+    def load_state_dict(self, state):
+        raise KeyError("version")
+
+
+def pushed_harder():
+    env = pole()
+    env.unwrapped.force_mag = 20
+    return env
 
 
 @pytest.mark.parametrize(
-    ("make", "n_envs", "reason"),
+    ("make", "remake", "reason"),
     [
-        (Drifting, 2, "other observations or rewards"),
-        (Unseeded, 2, "another observation"),
-        (Walk, 3, "2 envs"),
+        (Opaque, Opaque, "Opaque does not say what its state is"),
+        (lambda: Halved(pole()), None, "Halved does not say"),
+        (lambda: Tally(Keeps()), None, "Tally.seen is in no state_dict"),
+        (lambda: SavedTally(Opaque()), None, "is in no state_dict"),
+        (Drifting, Drifting, "other observations or rewards"),
+        (pole, pushed_harder, "other observations or rewards"),
+        (Keeps, limited, "has the state of Keeps, not of Keeps in TimeLimit"),
+        (Refuses, Refuses, "raised KeyError"),
     ],
 )
-def test_an_inexact_resume_warns_once_and_starts_new_episodes(make, n_envs, reason, caplog):
-    envs, restored = open_envs(make, n_envs=2, seed=0), open_envs(make, n_envs=n_envs, seed=0)
-    first_episodes = restored.state_dict()["place"]["obs"][0]
-    run(envs, 5, 0)
-    restored.load_state_dict(envs.state_dict())
+def test_an_inexact_resume_is_said_once_and_starts_a_new_episode(make, remake, reason, restore, caplog):
+    envs, restored = open_envs(make, seed=0), open_envs(remake or make, seed=0)
+    while envs.steps < 5 or envs.first.all():
+        run(envs, 1, envs.steps)
+    restore(envs, restored)
     [record] = caplog.records
     assert "not exact" in record.message
     assert reason in record.message
     assert restored.first.all()
-    assert (restored.steps, restored.finished) == (10, [])
-    assert make is Drifting or not np.isin(restored.obs["place"], first_episodes).any()
+    assert (restored.steps, restored.finished, restored.lengths.tolist()) == (envs.steps, [], [0])
 
 
-def test_a_replay_that_cannot_match_leaves_a_normalisers_statistics_alone(caplog):
-    source = VecNormalize(DummyVecEnv([lambda: gym.make("CartPole-v1")]))
+def test_an_inexact_resume_does_not_repeat_the_runs_first_episodes(restore):
+    envs, restored, fresh = (open_envs(Opaque, seed=0) for _ in range(3))
+    run(envs, 30, 0)
+    assert run(restore(envs, restored), 20, 1)[0] != run(fresh, 20, 1)[0]
+
+
+def test_a_normalisers_statistics_are_left_alone(restore, caplog):
+    source = VecNormalize(DummyVecEnv([pole]))
     envs = open_envs(source, seed=0)
     run(envs, 50, 0)
     count = source.obs_rms.count
-    envs.load_state_dict(envs.state_dict())
-    assert "not exact" in caplog.text
-    assert source.obs_rms.count == pytest.approx(count + 2)  # the two resets
+    restore(envs, envs)
+    assert "VecNormalize does not say" in caplog.text
+    assert source.obs_rms.count == count
 
 
-def test_an_endless_episode_keeps_a_bounded_log(monkeypatch, caplog):
-    monkeypatch.setattr(journal, "MAX_STEPS", 20)
-    envs = open_envs(Scripted(spaces.Discrete(1), 0), seed=0)
-    for _ in range(100):
-        envs.step()
-        assert len(envs.journal.log) <= 20 * 8
-    envs.load_state_dict(stored(envs.state_dict()))
-    assert "more than 20 steps" in caplog.text
-    assert envs.first.all()
+def test_a_state_that_cannot_be_stored_costs_only_the_episode(restore, caplog):
+    class Hoards(Keeps):
+        def state_dict(self):
+            return {"queue": deque([{1, 2}])}
+
+    envs = open_envs(Hoards, seed=0)
+    run(envs, 5, 0)
+    restore(envs, open_envs(Hoards, seed=0))
+    assert ["holds a set" in caplog.messages[0], "not exact" in caplog.messages[1]] == [True, True]
 
 
-def test_resume_is_exact_again_after_an_episode_that_was_too_long(monkeypatch, caplog):
-    monkeypatch.setattr(journal, "MAX_STEPS", 20)
-    envs = open_envs(gym.make("CliffWalking-v1", max_episode_steps=50), seed=0)
-    run(envs, 55, 0)
-    envs.load_state_dict(envs.state_dict())
-    assert not envs.first.any()
-    assert not caplog.records
-
-
-def test_evaluation_records_no_actions():
-    envs = open_envs(Walk, seed=0, for_evaluation=True)
+def test_an_endless_episode_keeps_a_bounded_log(monkeypatch, restore, caplog):
+    monkeypatch.setattr(listed, "MAX_REPLAY", 20)
+    endless = partial(gym.make, "CliffWalking-v1", max_episode_steps=50)
+    envs = open_envs(endless, seed=0)
     run(envs, 30, 0)
-    assert envs.state_dict()["journal"]["actions"].size == 0
+    assert restore(envs, open_envs(endless, seed=0)).first.all()
+    assert "too many steps to replay" in caplog.text
+    caplog.clear()
+    run(envs, 25, 0)
+    assert restore(envs, open_envs(endless, seed=0)).lengths.tolist() == [5]
+    assert not caplog.records
 
 
 def test_a_state_of_the_wrong_form_is_refused():
     with pytest.raises(CheckpointError, match="not valid"):
-        open_envs(Count, seed=0).load_state_dict({"steps": 3})
+        open_envs(Scripted(spaces.Discrete(1), 0), seed=0).load_state_dict({"steps": 3}, {})

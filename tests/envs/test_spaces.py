@@ -96,9 +96,11 @@ def test_indices_decode_to_every_action_once(space):
     assert space.contains(adapter.decode(np.array([0]), False))
 
 
-def test_one_discrete_action_is_a_python_int():
-    action = Spaces(TWO, spaces.Discrete(3, start=-1)).decode(np.array([0]), False)
-    assert (type(action), action) == (int, -1)
+@pytest.mark.parametrize("dtype", [np.int64, np.int16])
+def test_one_discrete_action_has_its_spaces_type_also_after_a_save(dtype):
+    saved = Spaces(TWO, spaces.Discrete(3, start=-1, dtype=dtype)).to_json()
+    action = Spaces.from_json(saved).decode(np.array([0]), False)
+    assert (type(action), action) == (dtype, -1)
 
 
 def test_a_list_may_also_be_one_tuple_observation():
@@ -182,7 +184,6 @@ def test_the_observations_mask_is_used_unless_another_is_given():
         (BOX, (np.zeros(3), {}), None, "must be a number"),
         (TWO, -1, None, "is -1"),
         (TWO, [0, 2], None, "is 2"),
-        (TWO, 0, [0, 0], "allows no action"),
         (TWO, 0, [0, -np.inf], "mask is -inf"),
         (TWO, [0, 1, 0], [[1, 1]], "one row for each"),
         (spaces.Tuple([TWO, TWO]), (0, 1, 0), None, "3 parts"),

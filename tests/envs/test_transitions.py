@@ -11,7 +11,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor, VecNormalize
 
 from rlkit.core.errors import EnvError
-from rlkit.envs import Episode, open_envs, opening
+from rlkit.envs import Episode, open_envs
 from tests.envs.toys import KINDS, RESET_ELSEWHERE, Count, Scripted, Walk, naive_walk, play
 
 
@@ -21,31 +21,21 @@ def pairs(transitions):
 
 @pytest.mark.parametrize("masks", ["info", "key", "method"])
 @pytest.mark.parametrize("kind", KINDS)
-def test_every_kind_of_env_gives_the_transitions_of_a_plain_loop(opened, kind, masks, caplog):
+def test_every_kind_of_env_gives_the_transitions_of_a_plain_loop(opened, kind, masks):
     envs = opened(kind, [partial(Walk, masks)] * 2, seed=7)
     addresses = [array.ctypes.data for array in (*envs.obs.values(), envs.mask, envs.live, envs.first)]
-    hides_final_mask = masks == "method" and kind in RESET_ELSEWHERE
+    if masks == "method" and kind in RESET_ELSEWHERE:
+        with pytest.raises(EnvError, match=r"before action_masks\(\) could be asked.*env_workers"):
+            play(envs, 40)
+        return
     assert envs.spaces.layout.masked
     for env, transitions in enumerate(play(envs, 40)):
         expected = naive_walk(masks, 7 + env, len(transitions))
-        if hides_final_mask:
-            expected = [(*step[:7], [True] * 3) if step[4] or step[5] else step for step in expected]
         assert len(transitions) > 20
         assert transitions == expected
     assert addresses == [
         array.ctypes.data for array in (*envs.obs.values(), envs.mask, envs.live, envs.first)
     ]
-    assert len(caplog.records) == hides_final_mask
-
-
-@pytest.mark.parametrize("kind", [k for k in KINDS if "wrapped" not in k])
-def test_later_seeds_are_the_same_for_every_kind_and_repeat_no_episode(opened, kind, monkeypatch):
-    monkeypatch.setattr(opening, "RESEED_INTERVAL", 5)
-    expected = play(opened("list", [Walk] * 2), 60)
-    for ours, theirs in zip(play(opened(kind, [Walk] * 2), 60), expected, strict=True):
-        assert ours == theirs[: len(ours)]
-    starts = [tuple(step[1]["place"]) for transitions in expected for step in transitions if step[0]]
-    assert len(set(starts)) == len(starts)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -35,6 +35,7 @@ class Walk(gym.Env):
     """Random states, rewards, masks and endings of both kinds. `masks` is where the mask is given."""
 
     action_space = spaces.Discrete(3, start=-1)
+    replayable = True
 
     def __init__(self, masks="info"):
         self.masks = masks
@@ -95,6 +96,10 @@ def _async(mode, makers, **options):
     return AsyncVectorEnv(makers, autoreset_mode=mode, context="fork", **options)
 
 
+def _in_workers(makers):
+    return makers[0]
+
+
 def _own_list(makers):
     members = iter(makers)
     return lambda: next(members)()
@@ -102,6 +107,7 @@ def _own_list(makers):
 
 KINDS = {
     "list": _own_list,
+    "workers": _in_workers,
     **{
         f"{name}-{mode.value}": partial(make, mode)
         for name, make in {"sync": _sync, "wrapped": _wrapped, "async": _async}.items()

@@ -7,8 +7,9 @@ import pytest
 import rlkit
 from rlkit.cli import main
 from rlkit.core.errors import ExperimentError, SpecError
+from rlkit.envs import Recipe
 from rlkit.experiments import packed_run
-from rlkit.experiments.run import Procedure, Result, Run
+from rlkit.experiments.run import Procedure, Result, Run, Task
 from rlkit.experiments.space import Space
 from rlkit.parts import Backup, TargetSpec
 from tests.experiments.toys import IDLER, LEARNER, QUICK, Bandit
@@ -62,7 +63,9 @@ def test_it_writes_the_best_spec_and_scores_it_on_fresh_seeds(tune, carried_out,
 def test_a_run_stops_at_the_first_floor_that_its_best_return_is_below():
     procedure = Procedure(20, 4, 2, None, None, "cpu", "eager")
     for spec, points in ((IDLER, 2), (LEARNER, 4)):
-        result = packed_run.carry_out(Run(spec, Bandit, 0, procedure, floors=(None, 0.5, 0.5, None)))
+        result = packed_run.carry_out(
+            Run(spec, Task(Recipe(Bandit), Recipe(Bandit)), 0, procedure, floors=(None, 0.5, 0.5, None))
+        )
         assert (len(result.returns), result.pruned) == (points, points < 4)
 
 

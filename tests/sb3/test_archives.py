@@ -235,7 +235,7 @@ def test_paths_gain_a_suffix_only_where_they_have_none():
 
 def test_a_replay_moves_whole_through_a_file_and_through_set_env():
     def records(model):
-        ring = model.agent.loop.training.context.ledger.parts["training.buffer"].ring
+        ring = model.agent.training.trainer.context.ledger.parts["training.buffer"].ring
         batch = ring.batch(torch.arange(ring.n_slots))
         return batch.obs, batch.action, batch.next_obs, batch.weight
 

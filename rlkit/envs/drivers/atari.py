@@ -8,8 +8,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from rlkit.envs.drivers.vector import Outcome
-from rlkit.envs.drivers.vector_apis import GymnasiumDialect
+from rlkit.envs.drivers.vector_apis import GymnasiumApi, Outcome
 
 _FRAME_SKIP = 4
 
@@ -19,21 +18,27 @@ def reseed_interval(n_envs: int) -> int:
     return min(10_000 * math.isqrt(n_envs), 60_000)
 
 
-class AtariDialect(GymnasiumDialect):
-    """Learns from the sign of each reward, and reports the game's own score."""
+class AtariApi(GymnasiumApi):
+    """Learns from the sign of each reward, and reports the game's own score.
 
-    def __init__(self, spec: EnvSpec, n_envs: int, render_mode: str | None) -> None:
-        super().__init__(_make(spec, n_envs))
+    The native env shows no generator, so only a seed can fix an episode. To keep a resume's replay short,
+    these games, which rlkit makes and nobody else holds, get a new one now and then.
+    """
+
+    def __init__(self, spec: EnvSpec, n_envs: int, render_mode: str | None, options: dict[str, Any]) -> None:
+        settings = {**spec.kwargs, "frameskip": _FRAME_SKIP, "reward_clipping": False, **options}
+        super().__init__(_make(n_envs, settings))
         self.source.metadata.update(_Screen.metadata)
-        self.time_limit = spec.kwargs["max_num_frames_per_episode"] // _FRAME_SKIP
+        limit = settings["max_num_frames_per_episode"] // settings["frameskip"]
+        self.facts = self.facts._replace(time_limit=limit)
+        self.reseed_interval = reseed_interval(n_envs)
         self._screen: gymnasium.Env | None = None
         if render_mode:
-            self.can_restart = False
-            self._screen = _Screen(spec)
+            self._screen = _Screen(settings)
             if render_mode == "human":
                 self._screen = gymnasium.wrappers.HumanRendering(self._screen)
 
-    def reset(self, seed: int) -> tuple[Any, Any]:
+    def reset(self, seed: int | None) -> tuple[Any, Any]:
         if self._screen:
             self._screen.reset(seed=seed)
         return super().reset(seed)
@@ -41,8 +46,8 @@ class AtariDialect(GymnasiumDialect):
     def step(self, actions: np.ndarray) -> Outcome:
         if self._screen:
             self._screen.step(actions[:1])
-        obs, score, terminated, truncated, infos = self.source.step(actions)
-        return Outcome(obs, np.sign(score), score, terminated, truncated, infos)
+        outcome = super().step(actions)
+        return outcome._replace(reward=np.sign(outcome.score))
 
     def render(self) -> Any:
         return self._screen.render() if self._screen else None
@@ -54,8 +59,10 @@ class _Screen(gymnasium.Env):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 60 // _FRAME_SKIP}  # noqa: RUF012
     render_mode = "rgb_array"
 
-    def __init__(self, spec: EnvSpec) -> None:
-        self._twin = _make(spec, 1, grayscale=False, img_height=210, img_width=160, stack_num=1)
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self._twin = _make(
+            1, {**settings, "grayscale": False, "img_height": 210, "img_width": 160, "stack_num": 1}
+        )
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         self._frames, info = self._twin.reset(seed=seed)
@@ -69,12 +76,11 @@ class _Screen(gymnasium.Env):
         return self._frames[0, 0].copy()
 
 
-def _make(spec: EnvSpec, n_envs: int, **picture: Any) -> VectorEnv:
+def _make(n_envs: int, settings: dict[str, Any]) -> VectorEnv:
     from ale_py.vector_env import AtariVectorEnv
 
     # The constructor writes its mode into the metadata that all vector envs share, unless it has its own.
     env = AtariVectorEnv.__new__(AtariVectorEnv)
     env.metadata = {}
-    settings = {**spec.kwargs, "frameskip": _FRAME_SKIP, "reward_clipping": False, **picture}
     AtariVectorEnv.__init__(env, num_envs=n_envs, autoreset_mode=AutoresetMode.SAME_STEP, **settings)
     return env

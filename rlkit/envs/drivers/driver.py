@@ -1,15 +1,14 @@
 """What `Envs` needs from each kind of env, and what the kinds have in common."""
 
-import re
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import gymnasium
 
+from rlkit.envs.record import StepRecord
 from rlkit.envs.spaces.actions import MASK_KEY
 
-if TYPE_CHECKING:
-    from rlkit.envs.envs import Envs
-
+SEED_RANGE = 2**31 - 2**20
+"""ALE takes seeds below 2**31, and env i adds i."""
 MASK_METHOD = "action_masks"
 LATE_MASK = f"info[{MASK_KEY!r}] came from step but not from reset. Return it from both"
 MaskSource = Literal["key", "info", "method"] | None
@@ -21,53 +20,72 @@ _KEEP_OBSERVATIONS = {
 }
 
 
-class EnvFacts(Protocol):
+class Facts(NamedTuple):
     """What is known of an env, whatever steps it."""
 
-    source: Any
     n_envs: int
     observation_space: gymnasium.Space
     action_space: gymnasium.Space
     layers: list[str]
-    """The class names of the wrappers and the env, outermost first."""
+    """The class names of the wrappers and the env, outermost first, and then its id if it has one."""
     stack_axis: int | None
     time_limit: int | None
-    can_restart: bool
-    """Whether one env can be reset with a seed while the others go on."""
+
+    @property
+    def counts_lives(self) -> bool:
+        """Whether an ending is the end of a game only if a monitor reports it."""
+        return "EpisodicLifeEnv" in self.layers and "Monitor" in self.layers
 
 
-class Driver(EnvFacts, Protocol):
-    """Steps one kind of env, and writes what happens into the arrays of an `Envs`.
+class Purpose(NamedTuple):
+    trains: bool
+    """Otherwise nothing is kept for resuming, and final states do not matter."""
+    obeys_masks: bool
+    """Otherwise only a mask within the observation counts."""
 
-    It keeps no reference to the `Envs`: a cycle would leave ALE's threads to the garbage collector, which
-    can crash if it comes upon them in a forked process.
-    """
 
+class Driver(Protocol):
+    """Steps one kind of env, and writes what happens into a `StepRecord`."""
+
+    source: Any
+    facts: Facts
     mask_source: MaskSource
     """Known after the first reset."""
+    infos: Any
+    last: list[bool]
+    """The envs that need not start another episode after this one."""
 
-    def attach(self, envs: "Envs") -> None: ...
+    def attach(self, record: StepRecord, purpose: Purpose) -> None: ...
 
-    def reset(self, envs: "Envs", seed: int) -> None:
-        """Resets env i with `seed + i`."""
+    def reset(self, seed: int | None) -> None:
+        """With a seed, env i gets `seed + i`."""
 
-    def restart(self, envs: "Envs", env: int, seed: int) -> None: ...
-
-    def step(self, envs: "Envs") -> int:
+    def step(self) -> int:
         """Returns the number of live transitions."""
+
+    def observation(self, env: int) -> Any:
+        """Where one env stands, as the env itself gave it."""
+
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def decline(self, state: dict[str, Any]) -> str | None:
+        """Why `state` cannot be restored, if that is plain before trying.
+
+        The envs then keep their first episodes, and their generators go on from the saved ones.
+        """
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """The record holds the saved place, and a replayed env writes over it. May raise anything."""
 
     def render(self) -> Any: ...
 
     def close(self) -> None: ...
 
 
-def find_mask_source(in_observation: bool, in_info: bool, has_method: bool) -> MaskSource:
-    return "key" if in_observation else "info" if in_info else "method" if has_method else None
-
-
-def layer_names(description: str) -> list[str]:
-    """Reads `str(env)`, which is all that an env in another process can tell of its wrappers."""
-    return re.findall(r"<([\w/.-]+)", description)
+def find_mask_source(record: StepRecord, purpose: Purpose, in_info: bool, has_method: bool) -> MaskSource:
+    if record.spaces.has_mask_key:
+        return "key"
+    return None if not purpose.obeys_masks else "info" if in_info else "method" if has_method else None
 
 
 def find_stack_axis(layers: list[str]) -> int | None:

@@ -1,6 +1,8 @@
 """Numbers the actions of a discrete space 0 .. A - 1, and reads the forms that their masks take."""
 
 import math
+from collections.abc import Callable
+from reprlib import repr as brief
 from typing import Any
 
 import numpy as np
@@ -35,13 +37,28 @@ class Actions:
         if self.is_product:
             sizes = np.array(self.sizes)
             parts = self.table[:, None] // (self.count // sizes.cumprod()) % sizes
-            values = parts.reshape(self.count, *space.shape or ()) + getattr(space, "start", 0)
-            self.table = values.astype(space.dtype)
+            self.table = parts.reshape(self.count, *space.shape or ()) + getattr(space, "start", 0)
             # Where each action's parts are in the parts' masks, laid end to end.
             self._places = parts + (sizes.cumsum() - sizes)
+        self.table = self.table.astype(space.dtype)
+        self.one: Callable[[int], Any] = self._copy if self.is_product else list(self.table).__getitem__
+        """The env's action for an index, in the space's own type."""
 
-    def one(self, index: int) -> Any:
-        return self.table[index].copy() if self.is_product else index + self.start
+    def _copy(self, index: int) -> np.ndarray:
+        return self.table[index].copy()
+
+    def index(self, action: Any) -> int:
+        """The inverse of `one`."""
+        if type(action) in (np.int64, int) and not self.is_product:
+            index = int(action) - self.start
+            if 0 <= index < self.count:
+                return index
+        parts = numbers(action, "the action")
+        if parts.shape == self.table.shape[1:]:
+            parts = (parts.astype(float) - self.table[0]).ravel()
+            if ((parts >= 0) & (parts < self.sizes) & (parts == np.floor(parts))).all():
+                return int(np.ravel_multi_index(tuple(parts.astype(int)), self.sizes))
+        raise Violation(f"the action is {brief(action)}, but must be one of {self.space}")
 
     def mask(self, value: Any) -> np.ndarray:
         """One state's mask, in any of its forms, as bool `[A]`."""

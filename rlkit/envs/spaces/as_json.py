@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from rlkit.core.state import DTYPE_NAMES
 from rlkit.envs.spaces.fields import MAX_DEPTH, MAX_LEAVES, MAX_NUMBERS, compact
-
-_DTYPES = {np.dtype(code).name for code in "?bBhHiIqQefd"}
 
 
 def space_to_json(space: Any) -> dict[str, Any]:
@@ -49,14 +48,18 @@ class SpaceReader:
         if kind == "Tuple":
             return spaces.Tuple([self.read(part, depth + 1) for part in data["items"]])
         shape, dtype = tuple(data["shape"]), data["dtype"]
-        if len(shape) > MAX_DEPTH or any(type(n) is not int or n < 0 for n in shape) or dtype not in _DTYPES:
+        if (
+            len(shape) > MAX_DEPTH
+            or any(type(n) is not int or n < 0 for n in shape)
+            or dtype not in DTYPE_NAMES
+        ):
             raise ValueError("a bad shape or dtype")
         self._numbers += math.prod(max(n, 1) for n in shape)
         self._leaves += 1
         if self._numbers > MAX_NUMBERS or self._leaves > MAX_LEAVES:
             raise ValueError(f"more than {MAX_LEAVES:,} parts or {MAX_NUMBERS:,} numbers")
         if kind == "Discrete":
-            return spaces.Discrete(data["n"], start=data["start"])
+            return spaces.Discrete(data["n"], start=data["start"], dtype=dtype)
         if kind == "MultiDiscrete":
             counts, start = (_from_list(data[key], shape, dtype) for key in ("n", "start"))
             return spaces.MultiDiscrete(counts, dtype=dtype, start=start)

@@ -31,10 +31,12 @@ class Field:
     path: Path
     space: spaces.Space
     leaf: Leaf
+    bounded: bool = False
+    """Whether a value outside the bounds of a Box of whole numbers is refused."""
 
     @cached_property
     def label(self) -> str:
-        return "the observation" + "".join(f"[{key!r}]" for key in self.path)
+        return _label(self.path)
 
     @cached_property
     def start(self) -> Any:
@@ -58,6 +60,10 @@ class Field:
             raise Violation(f"{self.label} has shape {array.shape}, but its space needs {shape}")
         if count is None:
             array = array[None]
+        if self.bounded:
+            box: Any = self.space
+            good = (array >= box.low) & (array <= box.high) & (array == np.floor(array))
+            require(good, array, self.label, f"a whole number within {box}, as a table has no row for others")
         if leaf.dtype == "float32":
             cast = array
             if array.dtype != np.float32:
@@ -76,14 +82,15 @@ class Field:
         return array.astype(np.int64) - self.start if leaf.categorical else array.astype(leaf.dtype)
 
 
-def fields_of(space: spaces.Space, stack_axis: int | None) -> dict[str, Field]:
+def fields_of(space: spaces.Space, stack_axis: int | None, bounded: bool = False) -> dict[str, Field]:
     """The leaves by dotted path, in the space's own order. A name already taken gains underscores."""
     fields: dict[str, Field] = {}
     for path, part in _walk(space, ()):
         name = ".".join(map(str, path))
         while name in fields or (path and name == PLAIN):
             name += "_"
-        fields[name] = Field(path, part, _leaf(part, stack_axis))
+        leaf = _leaf(path, part, stack_axis)
+        fields[name] = Field(path, part, leaf, bounded and leaf.integral and isinstance(part, spaces.Box))
     if len(fields) > MAX_LEAVES or sum(field.leaf.size for field in fields.values()) > MAX_NUMBERS:
         raise EnvError(
             f"An observation has more than {MAX_LEAVES:,} parts or {MAX_NUMBERS:,} numbers. Make it smaller."
@@ -105,7 +112,11 @@ def _walk(space: spaces.Space, path: Path) -> Iterator[tuple[Path, spaces.Space]
         yield path, space
 
 
-def _leaf(space: spaces.Space, stack_axis: int | None) -> Leaf:
+def _label(path: Path) -> str:
+    return "the observation" + "".join(f"[{key!r}]" for key in path)
+
+
+def _leaf(path: Path, space: spaces.Space, stack_axis: int | None) -> Leaf:
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         counts = np.asarray(space.n if isinstance(space, spaces.Discrete) else space.nvec, np.int64)
         high = np.asarray(counts - 1)
@@ -113,9 +124,10 @@ def _leaf(space: spaces.Space, stack_axis: int | None) -> Leaf:
     if isinstance(space, spaces.MultiBinary):
         return Leaf(space.shape, "bool", np.zeros((), np.float32), np.ones((), np.float32), integral=True)
     if not isinstance(space, spaces.Box):
+        keeping = "Keep only the other keys with gymnasium.wrappers.FilterObservation(env, keys), or turn"
         raise EnvError(
-            f"Observations of {brief(space)} are not supported. Turn them into Box, Discrete, MultiDiscrete, "
-            "MultiBinary, Tuple or Dict with gymnasium.wrappers.TransformObservation."
+            f"rlkit cannot use {_label(path)}, a {type(space).__name__}. {keeping if path else 'Turn'} it "
+            "into a Box, Discrete, MultiDiscrete or MultiBinary with gymnasium.wrappers.TransformObservation."
         )
     with np.errstate(over="ignore"):
         low, high = (

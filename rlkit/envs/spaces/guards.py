@@ -8,6 +8,7 @@ import numpy as np
 from rlkit.core.errors import EnvError
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
+_SCALARS = (int, float, np.floating, np.integer)
 
 
 class Violation(EnvError):
@@ -50,6 +51,12 @@ def checked_rewards(values: Any, count: int) -> np.ndarray:
     array = array.reshape(count).astype(np.float64)
     require(np.abs(array) <= FLOAT32_MAX, array, "the reward", "finite in float32")
     return array
+
+
+def checked_reward(value: Any) -> float:
+    if isinstance(value, _SCALARS) and -FLOAT32_MAX <= (reward := float(value)) <= FLOAT32_MAX:
+        return reward
+    return checked_rewards(value, 1).item()
 
 
 def checked_reset(result: Any) -> tuple[Any, dict[str, Any]]:

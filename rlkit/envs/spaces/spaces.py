@@ -1,5 +1,7 @@
 """Translates between an env's observations and actions and the agent's arrays and indices."""
 
+from copy import copy
+from dataclasses import replace
 from math import isfinite
 from reprlib import repr as brief
 from typing import Any
@@ -9,7 +11,7 @@ import numpy as np
 
 from rlkit.core.errors import EnvError
 from rlkit.core.layout import PLAIN, Layout
-from rlkit.envs.spaces.actions import EMPTY_MASK, MASK_KEY, Actions
+from rlkit.envs.spaces.actions import MASK_KEY, Actions
 from rlkit.envs.spaces.as_json import SpaceReader, space_to_json
 from rlkit.envs.spaces.fields import SMALL, Field, Path, fields_of
 from rlkit.envs.spaces.guards import Violation, numbers
@@ -21,6 +23,7 @@ class Spaces:
     """The Gymnasium spaces of one env, and their `Layout`. It needs no env.
 
     `stack_axis` is the axis along which the env stacks the frames of its images, if it is known to.
+    With `bounded`, a whole number outside its Box is refused.
     """
 
     def __init__(
@@ -30,18 +33,29 @@ class Spaces:
         *,
         masked: bool = False,
         stack_axis: int | None = None,
+        bounded: bool = False,
     ) -> None:
         self.observation_space = observation_space
         self.action_space = action_space
-        self.stack_axis = stack_axis
+        self.stack_axis, self.bounded = stack_axis, bounded
         self.actions = Actions(action_space)
-        self.fields = fields_of(observation_space, stack_axis)
+        self.fields = fields_of(observation_space, stack_axis, bounded)
         self.has_mask_key = any(field.path[:1] == (MASK_KEY,) for field in self.fields.values())
         leaves = {name: field.leaf for name, field in self.fields.items()}
         self.layout = Layout(leaves, self.actions.count, masked or self.has_mask_key)
         plain = leaves.get(PLAIN)
-        self._short_shape = plain.shape if plain and plain.dtype == "float32" and plain.size < SMALL else None
+        is_short = (
+            plain and plain.dtype == "float32" and plain.size < SMALL and not self.fields[PLAIN].bounded
+        )
+        self._short_shape = plain.shape if plain and is_short else None
         self._label_count = int(plain.high) + 1 if plain and plain.categorical and not plain.shape else 0
+
+    def with_masks(self, masked: bool) -> "Spaces":
+        if masked == self.layout.masked:
+            return self
+        other = copy(self)
+        other.layout = replace(self.layout, masked=masked)
+        return other
 
     def encode(self, obs: Any, mask: Any = None) -> tuple[dict[str, np.ndarray], np.ndarray | None, bool]:
         """Leaves `[B, ...]`, the mask `[B, A]` if there is one, and whether `obs` was a batch.
@@ -65,8 +79,6 @@ class Spaces:
                 return leaves, None, count is not None
             mask = obs[MASK_KEY]
         legal = self.actions.mask(mask)[None] if count is None else self.actions.masks(mask, count)
-        if not legal.any(axis=1).all():
-            raise Violation(EMPTY_MASK)
         return leaves, legal, count is not None
 
     def _quickly(self, obs: Any) -> dict[str, np.ndarray] | None:
@@ -122,7 +134,7 @@ class Spaces:
         }
 
     @classmethod
-    def from_json(cls, data: Any) -> "Spaces":
+    def from_json(cls, data: Any, bounded: bool = False) -> "Spaces":
         try:
             masked, stack_axis = data["masked"], data["stack_axis"]
             if type(masked) is not bool or type(stack_axis) not in (int, type(None)):
@@ -130,7 +142,7 @@ class Spaces:
             observation_space, action_space = (
                 SpaceReader().read(data[key]) for key in ("observation", "action")
             )
-            return cls(observation_space, action_space, masked=masked, stack_axis=stack_axis)
+            return cls(observation_space, action_space, masked=masked, stack_axis=stack_axis, bounded=bounded)
         except (ArithmeticError, AssertionError, LookupError, TypeError, ValueError) as error:
             raise EnvError(f"The saved spaces are not valid: {str(error)[:200]}") from error
 

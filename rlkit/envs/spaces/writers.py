@@ -1,4 +1,4 @@
-"""Fixed arrays for one state of each env, and the guarded ways to write into them."""
+"""The guarded ways to write an env's observations and masks into arrays."""
 
 from collections.abc import Callable
 from math import isfinite
@@ -7,35 +7,22 @@ from typing import Any
 
 import numpy as np
 
+from rlkit.core.step_arrays import States
 from rlkit.envs.spaces.actions import EMPTY_MASK, MASK_KEY
 from rlkit.envs.spaces.fields import SMALL, Field
 from rlkit.envs.spaces.guards import Violation, all_true
 from rlkit.envs.spaces.spaces import Spaces
 
 Writer = Callable[[Any], None]
-_ALIGNMENT = 64
 
 
-class States:
-    """`leaves` `[E, ...]` and `mask` `[E, A]` in one block of `memory`, so that one copy moves them all."""
-
-    def __init__(self, spaces: Spaces, n_envs: int) -> None:
-        self._spaces, self._n_envs = spaces, n_envs
-        n_actions = spaces.layout.n_actions
-        sizes = [n_envs * leaf.nbytes for leaf in spaces.layout.leaves.values()] + [n_envs * n_actions]
-        starts = np.cumsum([0] + [size + -size % _ALIGNMENT for size in sizes])
-        block = np.zeros(starts[-1], np.uint8)
-        parts = [block[start : start + size] for start, size in zip(starts, sizes, strict=False)]
-        self.memory = block.data
-        self.leaves = {
-            name: part.view(leaf.dtype).reshape(n_envs, *leaf.shape)
-            for (name, leaf), part in zip(spaces.layout.leaves.items(), parts, strict=False)
-        }
-        self.mask = parts[-1].view(bool).reshape(n_envs, n_actions)
-        self.mask[:] = True
+class StateWriter:
+    def __init__(self, spaces: Spaces, states: States) -> None:
+        self._spaces, self.leaves, self.mask = spaces, states.leaves, states.mask
+        self._n_envs, n_actions = self.mask.shape
         self._mask_rows = [row.view(np.uint8).data for row in self.mask]
         self._plain_mask_shape = None if spaces.actions.is_product else (n_actions,)
-        self.writers = [self._writer(row) for row in range(n_envs)]
+        self.rows = [self._writer(row) for row in range(self._n_envs)]
         """For each env, a function that checks one observation and writes it."""
 
     def _writer(self, row: int) -> Writer:
@@ -118,6 +105,8 @@ def _leaf_writer(field: Field, array: np.ndarray, row: int) -> Writer:
         else:
             write_any(value)
 
+    if field.bounded:
+        return write_any
     if not leaf.categorical:
         return write_floats if leaf.dtype == "float32" else write_bytes
     if not shape:

@@ -29,7 +29,7 @@ class Descent:
     def __init__(self, context: Context, spec: DescentSpec, network: nn.Module, objective: Objective) -> None:
         self._network, self._objective, self._max_norm = network, objective, spec.max_grad_norm
         self._parameters = trainable(network)
-        self._optimizer = context.build("optimizer", spec.optimizer, flat_weights(network))
+        self.optimizer = context.build("optimizer", spec.optimizer, flat_weights(network))
         self._learning_rate = context.scheduled(spec.learning_rate)
         self._losses = context.losses
 
@@ -45,5 +45,5 @@ class Descent:
         # A gradient that is not finite stops the run, through the meter, and never reaches the weights.
         finite = norm < torch.inf
         self._losses.add(torch.where(finite, loss.detach(), torch.nan))
-        self._optimizer.step(gradient.masked_fill_(~finite, 0.0), self._learning_rate)
+        self.optimizer.step(gradient.masked_fill_(~finite, 0.0), self._learning_rate)
         return errors

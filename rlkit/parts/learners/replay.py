@@ -53,8 +53,8 @@ class ReplayLearner:
         assert parts.buffer is not None
         self._spec, self._clock, self._buffer = spec, context.clock, parts.buffer
         self._network, self._objective = parts.network, parts.objective
-        self._target: TargetNetwork = context.build("target", spec.target_sync, parts)
-        self._descent = Descent(context, spec, parts.network, parts.objective)
+        self.target: TargetNetwork = context.build("target", spec.target_sync, parts)
+        self.descent = Descent(context, spec, parts.network, parts.objective)
         self._rounds = context.ticker("rounds", spec.train_every, spec.train_unit)
         self._update = context.compile("update", self.update)
         # Counted from now, because an agent loaded without its replay has to fill one first.
@@ -67,13 +67,13 @@ class ReplayLearner:
     def update(self) -> None:
         """Traced. One DQN update."""
         batch = self._buffer.sample(self._spec.batch_size)
-        target = self._objective.target(batch, self._network, self._target.network)
-        errors = self._descent.fit(batch, target)
+        target = self._objective.target(batch, self._network, self.target.network)
+        errors = self.descent.fit(batch, target)
         self._buffer.take_errors(batch, errors)
-        self._target.after_update()
+        self.target.after_update()
 
     def learn(self) -> None:
-        self._target.after_step()
+        self.target.after_step()
         if rounds := self._rounds.due():
             for _ in range(self._updates_for(rounds)):
                 self._update.run()
@@ -88,6 +88,11 @@ class ReplayLearner:
         if now <= self._starts_after:
             return 0
         return elapsed if spec.updates == "per-step" else rounds * spec.updates
+
+    def start_over(self, after: int) -> None:
+        """Forget the rounds that are due, and make no update until the clock has passed step `after`."""
+        self._rounds.due()
+        self._starts_after, self._last_round = after, self._clock.steps
 
     def state_dict(self) -> dict[str, int]:
         return {"starts_after": self._starts_after, "last_round": self._last_round}

@@ -1,14 +1,14 @@
 """From the leaves of an observation to one vector of features."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rlkit.core.context import Context
-from rlkit.core.data import Observation, leaves_of
-from rlkit.core.layout import Leaf
+from rlkit.core.data import Observation, arrays_of
+from rlkit.core.layout import Layout, Leaf
 
 
 class OneHot(nn.Module):
@@ -91,6 +91,8 @@ class Standardize(nn.Module):
 class Features(nn.Module):
     """Joins the features of every leaf: labels one-hot, images by `convolve`, the rest flattened."""
 
+    order: Tensor | None
+
     def __init__(
         self, context: Context, standardize_steps: int, convolve: Callable[[Leaf], nn.Module] | None
     ) -> None:
@@ -105,15 +107,35 @@ class Features(nn.Module):
                 return Standardize(leaf.size, standardize_steps)
             return Flatten(leaf)
 
-        self._names = list(context.layout.leaves)
-        self.leaves = nn.ModuleList(map(encoder, context.layout.leaves.values()))
+        self._layout = layout = context.layout
+        self.leaves = nn.ModuleList(map(encoder, layout.arrays.values()))
+        self.register_buffer("order", _leaf_order(layout, self.leaves), persistent=False)
 
     def forward(self, obs: Observation) -> Tensor:
-        leaves = leaves_of(obs)
-        features = [encode(leaves[name]) for name, encode in zip(self._names, self.leaves, strict=True)]
-        return features[0] if len(features) == 1 else torch.cat(features, dim=1)
+        features = [encode(array) for encode, array in self._pairs(obs)]
+        joined = features[0] if len(features) == 1 else torch.cat(features, dim=1)
+        return joined if self.order is None else joined[:, self.order]
 
     def observe(self, obs: Observation, live: Tensor) -> None:
-        for name, encode in zip(self._names, self.leaves, strict=True):
+        for encode, array in self._pairs(obs):
             if isinstance(encode, Standardize):
-                encode.observe(leaves_of(obs)[name], live)
+                encode.observe(array, live)
+
+    def _pairs(self, obs: Observation) -> Iterable[tuple[nn.Module, Tensor]]:
+        return zip(self.leaves, arrays_of(self._layout, obs).values(), strict=True)
+
+
+def _leaf_order(layout: Layout, encoders: Iterable[nn.Module]) -> Tensor | None:
+    """The features of `layout.arrays` in the order of the leaves; None if they come in that order."""
+    if not layout.bundles or len(layout.arrays) == 1:
+        return None
+    places = {name: place for place, name in enumerate(layout.leaves)}
+    owners = []
+    for array, encode in zip(layout.arrays, encoders, strict=True):
+        for name in layout.bundles.get(array, [array]):
+            leaf = layout.leaves[name]
+            width = int(np.broadcast_to(leaf.high + 1, leaf.shape).sum()) if leaf.categorical else leaf.size
+            if leaf.image_axes is not None:
+                width = encode(torch.zeros(1, *leaf.shape, dtype=getattr(torch, leaf.dtype))).shape[1]
+            owners += [places[name]] * width
+    return torch.tensor(owners).argsort(stable=True)

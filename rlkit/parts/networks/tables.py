@@ -61,6 +61,7 @@ class Table(NetworkSpec):
     """One entry for each state and action."""
 
     kind: Literal["table"] = "table"
+    needs_true_bounds = True
     initial: float = 0.0
     """The value that every entry starts from."""
     tables: int = Field(default=1, ge=1, le=2)

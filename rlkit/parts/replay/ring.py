@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from rlkit.core.context import Context
-from rlkit.core.data import Batch, Observation, Transition, leaves_of, observation_of
+from rlkit.core.data import Batch, Observation, Transition, arrays_of, from_arrays
 from rlkit.core.random import Stream
 from rlkit.parts.replay.stores import NEXT, NOW, FrameStore, store_type
 
@@ -15,7 +15,7 @@ _AUTO_BYTES = 4 * 10**9
 def _size(context: Context, rows: int) -> int:
     layout = context.layout
     record = 14 + 2 * layout.n_actions * layout.masked + 8 * context.needs_next_action
-    observations = sum(store_type(leaf).size(leaf, rows, context.n_envs) for leaf in layout.leaves.values())
+    observations = sum(store_type(leaf).size(leaf, rows, context.n_envs) for leaf in layout.arrays.values())
     return rows * context.n_envs * record + observations
 
 
@@ -46,7 +46,7 @@ class Ring:
         """`[E]`: how many records each env has here."""
         self._stores = {
             name: store_type(leaf)(context.child(f"obs{index}"), leaf, self._rows, self.used_slots)
-            for index, (name, leaf) in enumerate(context.layout.leaves.items())
+            for index, (name, leaf) in enumerate(context.layout.arrays.items())
         }
         columns = {
             "action": torch.int64,
@@ -86,8 +86,9 @@ class Ring:
         slots = self.head()
         for name, column in self._columns.items():
             column[slots] = getattr(transition, name)
+        now, later = (arrays_of(self._context.layout, obs) for obs in (transition.obs, transition.next_obs))
         for name, store in self._stores.items():
-            store.write(slots, leaves_of(transition.obs)[name], leaves_of(transition.next_obs)[name])
+            store.write(slots, now[name], later[name])
         self._written.add_(transition.live)
         self.sizes.copy_((self.sizes + transition.live).clamp(max=self._rows - 1))
         for store in self._stores.values():
@@ -143,7 +144,8 @@ class Ring:
         return self._columns["first"][slots]
 
     def _observation(self, slots: Tensor, which: int) -> Observation:
-        return observation_of({name: store.read(slots, which) for name, store in self._stores.items()})
+        arrays = {name: store.read(slots, which) for name, store in self._stores.items()}
+        return from_arrays(self._context.layout, arrays)
 
     def _mask(self, name: str, slots: Tensor) -> Tensor:
         if name in self._columns:

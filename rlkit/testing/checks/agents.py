@@ -38,10 +38,9 @@ def _agent(spec: AgentSpec, env: Callable[[], Any], backend: str = "eager") -> A
 
 def _learn(agent: Agent, until: int) -> Tensor:
     """The weights after `until` steps in all."""
-    loop = agent.loop  # Not `learn`, which would warn that so short a run cannot learn.
+    loop, envs = agent.training.turn_to_envs()  # Not `learn`, which would warn that the run is too short.
     loop.aim(until - agent.num_timesteps, None)
-    loop.training.prepare()
-    loop.run(Dispatcher(agent, []))
+    loop.run(envs, Dispatcher(agent, []))
     return flat_weights(agent.network).clone()
 
 

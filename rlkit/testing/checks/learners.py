@@ -150,17 +150,15 @@ def errors_are_free_of_importance_weights(subject: Subject, seed: int, n_steps: 
 def the_replay_ratio_does_not_depend_on_n_envs(subject: Subject, seed: int, n_steps: int) -> None:
     """The same number of steps gives about the same number of updates, with two envs or with eight."""
     _require_replay(subject)
-    start = _usual(subject, seed, n_steps).context.clock.steps
+    start = _usual(subject, seed, n_steps).clock.steps
     many = ScriptedTraining(subject, script(subject, seed, 8), n_steps)
     few = ScriptedTraining(subject, script(subject, seed, 2), n_steps)
     counts = []
     for training in (many, few):
-        while training.context.clock.steps < max(start + 16, many.context.clock.steps):
+        while training.clock.steps < max(start + 16, many.clock.steps):
             training.step()
         counts.append(training.buffer.samples)
-    message = (
-        f"after {many.context.clock.steps:,} steps, eight envs drew {counts[0]} batches, and two {counts[1]}"
-    )
+    message = f"after {many.clock.steps:,} steps, eight envs drew {counts[0]} batches, and two {counts[1]}"
     require(math.isclose(*counts, rel_tol=0.3, abs_tol=2), message)
 
 
@@ -169,4 +167,4 @@ def a_diverging_loss_is_reported_and_not_applied(subject: Subject, seed: int, n_
     """A loss that is not finite goes to `context.losses`, and the weights stay finite."""
     training = _variant(subject, seed, n_steps, lambda t: {"reward": torch.full_like(t.reward, math.inf)})
     require(training.weights.isfinite(), "after infinite rewards the weights are {}", training.weights)
-    require(not math.isfinite(training.context.losses.seen[0]), "context.losses never saw the infinite loss")
+    require(training.diverged, "context.losses never saw the infinite loss")

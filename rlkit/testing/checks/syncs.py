@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from torch import Tensor, nn
 
 from rlkit.core.weights import flat_weights
-from rlkit.engine.actor import Model
+from rlkit.engine import Actor
 from rlkit.specs.slots import LearnerParts
 from rlkit.testing import strategies
 from rlkit.testing.promises import NotApplicable, Promises, require
@@ -22,10 +22,10 @@ class _Bench:
     def __init__(self, subject: Subject, n_envs: int = 1) -> None:
         layout = strategies.layout_of(gymnasium.spaces.Box(-1, 1, (2,)), 2)
         self._context = context = subject.context(layout, n_envs=n_envs, encoder=nn.BatchNorm1d(2))
-        model = Model(small_spec(), context)
-        parts = LearnerParts(model.network, model.objective(context), None, model.copy_network)
+        actor = Actor(small_spec(), context)
+        parts = LearnerParts(actor.network, actor.objective(context), None, actor.copy_network)
         self._sync = context.build("sync", subject.part, parts)
-        self.online, self.target = model.network, self._sync.network
+        self.online, self.target = actor.network, self._sync.network
         if self.target is self.online:
             raise NotApplicable("targets come from the online network")
         self.start = _weights(self.target)

@@ -1,0 +1,1 @@
+"""Bringing an env back to where it stood, without taking liberties with it."""
