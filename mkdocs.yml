@@ -21,6 +21,7 @@ nav:
   - Guides:
       - Specs and presets: specs.md
       - Environments: environments.md
+      - A loop of your own: own-loop.md
       - The command: command.md
       - Saving and resuming: checkpoints.md
       - Comparing and tuning: experiments.md

@@ -128,7 +128,7 @@ class GymnasiumApi:
     def reset(self, seed: int | None) -> tuple[Any, Any]:
         obs, infos = self.source.reset(seed=seed)
         self._were_reset(infos)
-        return obs, _flat(infos)
+        return obs, _reset_infos(self._core, infos)
 
     def reset_one(self, env: int, seed: int | None) -> tuple[Any, Any]:
         # A single seed is offset by the env's index in Gymnasium's own vector envs, but not in ALE's.
@@ -230,7 +230,7 @@ class VecEnvApi:
     def reset(self, seed: int | None) -> tuple[Any, Any]:
         if self._adapter:
             with _replacing(self._core, "reset", partial(self._core.reset, seed=seed)):
-                return self.source.reset(), _flat(self._adapter.reset_infos)
+                return self.source.reset(), _reset_infos(self._core, self._adapter.reset_infos)
         if seed is not None:
             self.source.seed(seed)
         return self.source.reset(), list(self._core.reset_infos)
@@ -267,10 +267,14 @@ class VecEnvApi:
         return self.source.render()
 
 
-def _flat(infos: Any) -> Any:
-    """SuperSuit's processes each give a list of their own."""
-    is_nested = isinstance(infos, list) and all(isinstance(part, list) for part in infos)
-    return [info for part in infos for info in part] if is_nested else infos
+def _reset_infos(core: Any, infos: Any) -> Any:
+    """Each of SuperSuit's processes gives its own list, with the places and infos that are not empty."""
+    if not hasattr(core, "idx_starts"):
+        return infos
+    given = {
+        start + row: info for start, own in zip(core.idx_starts, infos, strict=False) for row, info in own
+    }
+    return [given.get(row, {}) for row in range(core.num_envs)]
 
 
 def _flagging_truncations(step: Callable[[], Any]) -> Any:
