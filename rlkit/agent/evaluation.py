@@ -12,7 +12,7 @@ import numpy as np
 from rlkit.agent.agent import Agent
 from rlkit.agent.progress import format_return
 from rlkit.core.arguments import require_count, resolve_seed
-from rlkit.core.errors import EnvError, SpecError
+from rlkit.core.errors import SpecError
 from rlkit.core.random import derive_seed
 from rlkit.envs import Envs, Episode, open_envs
 from rlkit.envs.recipe import Wrapper, choose_env
@@ -109,13 +109,6 @@ def evaluate(
 
 
 def _agents_choice(agent: Agent, envs: Envs, seed: int, deterministic: bool) -> Callable[[set[int]], None]:
-    if agent.training.envs and agent.trains_on(envs.source):
-        agent.training.envs.disturb()
-    if agent.spaces.layout.masked and not envs.gives_masks:
-        raise EnvError(
-            f"the agent learned with action masks, and knows nothing of illegal actions, but {envs.name} "
-            "gives none. Use an env that does"
-        )
     agent.predictor.seed(derive_seed(seed, "evaluate"))
 
     def choose(_: set[int]) -> None:

@@ -40,8 +40,8 @@ class Statistics:
 
     def training(self, agent: Agent) -> dict[str, float]:
         """The loss is the mean since an episode last ended, or else over that episode."""
-        total, count = agent.training.trainer.losses.seen
-        loss = total / count if count else self._loss
+        mean = agent.training.trainer.losses.mean
+        loss = self._loss if math.isnan(mean) else mean
         if math.isnan(loss):
             return {}
         if (schedule := getattr(agent.spec.learner, "learning_rate", None)) is None:

@@ -13,6 +13,8 @@ from rlkit.engine import Actor, Loop, Trainer, build_trainer
 from rlkit.envs import Envs, OwnLoop, Recipe, Spaces, StepRecord, open_envs
 from rlkit.envs.recipe import choose_env
 
+log = logging.getLogger("rlkit")
+
 
 class Training:
     def __init__(self, actor: Actor, spaces: Spaces, n_envs: int, backend: str) -> None:
@@ -58,14 +60,16 @@ class Training:
             gains_masks = envs.spaces.layout.masked and not self.spaces.layout.masked
             if self._saved and (gains_masks or envs.n_envs != self.n_envs):
                 change = "without masks" if gains_masks else f"with {self.n_envs} envs, not {envs.n_envs}"
-                logging.getLogger("rlkit").warning(
+                log.warning(
                     "The agent was saved %s, so it keeps its weights but starts a new replay and optimiser.",
                     change,
                 )
                 self._saved = None
             source = self._saved_source()
             self._build(envs.record, envs.spaces.layout.masked)
-            if "envs" in source:
+            if "envs" in source and recipe and self.recipe and not recipe.makes_the_same_as(self.recipe):
+                log.warning("The agent was saved in %s, so %s starts a new episode.", self.recipe, recipe)
+            elif "envs" in source:
                 envs.load_state_dict(source["envs"], source["place"])
             elif source:
                 envs.disturb()

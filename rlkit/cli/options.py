@@ -1,7 +1,11 @@
 """Arguments and options that several commands share."""
 
+import math
 import os
+import re
+from ast import literal_eval
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,6 +16,11 @@ from rlkit.core.errors import SpecError
 
 if TYPE_CHECKING:
     from rlkit.agent.spec import AgentSpec
+
+
+_WORDS = {"true": True, "false": False, "none": None, "null": None, "inf": math.inf, "-inf": -math.inf}
+# Not 007, which names something; nor 2024_01.
+_NUMBER = re.compile(r"[-+]?((0|[1-9]\d*(_\d{3})*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
 
 
 def whole_number(least: int) -> Callable[[str], int]:
@@ -83,9 +92,7 @@ def build_spec(preset: str | None, file: Path | None, settings: Sequence[str] | 
     return base.replace(**changes)
 
 
-def parse_settings(
-    settings: Sequence[str] | None, option: str = "--set", form: str = "FIELD=VALUE, such as gamma=0.9"
-) -> dict[str, Any]:
+def parse_settings(settings: Sequence[str] | None, option: str = "--set") -> dict[str, Any]:
     """`["a.b=1"]` as `{"a.b": 1}`. A value is read as YAML."""
     from rlkit.specs.files import parse_yaml
 
@@ -93,10 +100,28 @@ def parse_settings(
     for setting in settings or ():
         name, _, value = map(str.strip, setting.partition("="))
         if not name or not value:
-            raise SpecError(f"{option} takes {form}, not {setting!r}")
+            raise SpecError(f"{option} takes FIELD=VALUE, such as gamma=0.9, not {setting!r}")
         changes[name] = parse_yaml(os.fsencode(value), f"{option} {name}")
     return changes
 
 
 def parse_arguments(arguments: Sequence[str] | None, option: str = "--env-arg") -> dict[str, Any]:
-    return parse_settings(arguments, option, "NAME=VALUE, such as lead=3")
+    """`["lead=3"]` as `{"lead": 3}`. A value is text unless it is plainly something else."""
+    from rlkit.core.state import unstorable_in
+    from rlkit.specs.files import parse_yaml
+
+    values = {}
+    for argument in arguments or ():
+        name, equals, text = argument.partition("=")
+        if not (equals and name.strip().isidentifier()):
+            raise SpecError(f"{option} takes NAME=VALUE, such as lead=3, not {argument!r}")
+        value = _WORDS.get(text.strip().lower(), text)
+        if _NUMBER.fullmatch(text.strip()) or text.lstrip()[:1] in tuple("[{'\""):
+            value = parse_yaml(os.fsencode(text), f"{option} {name}")
+        elif text.lstrip().startswith("("):
+            with suppress(SyntaxError, ValueError):
+                value = literal_eval(text.strip())
+        if unstorable := unstorable_in(value):
+            raise SpecError(f"{option} {name} holds a {unstorable}. Use numbers, text, lists and dicts")
+        values[name.strip()] = value
+    return values

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from rlkit.cli import loading
+from rlkit.cli import loading, options
 from rlkit.core.errors import SpecError
 
 if TYPE_CHECKING:
@@ -17,6 +17,8 @@ class RunEnvs(NamedTuple):
     own: "Recipe"
     other: "Recipe | None"
     """The id and the arguments that were given for evaluations, if any were."""
+    record: dict[str, Any]
+    """The fields of the `Plan` that they set."""
 
     @property
     def held_out(self) -> "Recipe":
@@ -24,13 +26,6 @@ class RunEnvs(NamedTuple):
 
         recipe: Recipe = choose_env(self.own, self.other.env, self.other.kwargs) if self.other else self.own
         return recipe
-
-    @property
-    def record(self) -> dict[str, Any]:
-        """Their fields of a `Plan`."""
-        own, other = self
-        fields = {"env": own.env, "env_kwargs": dict(own.kwargs), "wrappers": list(own.wrappers)}
-        return {**fields, "eval_env": other.env, "eval_env_kwargs": dict(other.kwargs)} if other else fields
 
     def require_fit(self, agent: "Agent") -> None:
         """Now, because the first evaluation may come only after hours."""
@@ -49,35 +44,43 @@ class RunEnvs(NamedTuple):
 
 class TypedEnvs(NamedTuple):
     env: str | None
-    kwargs: dict[str, Any]
+    arguments: list[str]
     wrappers: list[str] | None
     eval_env: str | None
-    eval_kwargs: dict[str, Any]
+    eval_arguments: list[str]
 
     def for_new_run(self) -> RunEnvs:
         from rlkit.envs.recipe import choose_env
 
-        own = choose_env(None, self.env, self.kwargs, self.wrappers)
-        is_held_out = self.eval_env or self.eval_kwargs
-        return RunEnvs(
-            own, choose_env(None, self.eval_env or self.env, self.eval_kwargs) if is_held_out else None
-        )
+        own = choose_env(None, self.env, options.parse_arguments(self.arguments), self.wrappers)
+        record = {"env": self.env, "env_args": self.arguments, "wrappers": self.wrappers or []}
+        if not (self.eval_env or self.eval_arguments):
+            return RunEnvs(own, None, record)
+        other = choose_env(None, self.eval_env or self.env, _parsed(self.eval_arguments))
+        return RunEnvs(own, other, {**record, "eval_env": other.env, "eval_env_args": self.eval_arguments})
 
     def for_resume(self, agent: "Agent", plan: "Plan", command_with: Callable[..., str]) -> RunEnvs:
         from rlkit.envs.recipe import Recipe, choose_env
 
         saved = agent.training.recipe
         with loading.offering(command_with, self.env, None):
-            own = choose_env(saved, self.env, self.kwargs, self.wrappers)
+            own = choose_env(saved, self.env, options.parse_arguments(self.arguments), self.wrappers)
         if saved and not own.makes_the_same_as(saved):
             raise SpecError(f"a run keeps its env: this one is on {str(saved)!r}, not {str(own)!r}")
-        if not (plan.eval_env or self.eval_env or self.eval_kwargs):
-            return RunEnvs(own, None)
+        if not (plan.eval_env or self.eval_env or self.eval_arguments):
+            return RunEnvs(own, None, {"env": own.env})
         before = plan.eval_env or own.env
         named = self.eval_env or (before if _vouches(self.env, before) else None)
         with loading.offering(command_with, self.eval_env, "--eval-env"):
-            recorded = Recipe.from_json({"id": before, "kwargs": plan.eval_env_kwargs})
-            return RunEnvs(own, choose_env(recorded, named, self.eval_kwargs))
+            recorded = Recipe.from_json({"id": before, "kwargs": _parsed(plan.eval_env_args)})
+            other = choose_env(recorded, named, _parsed(self.eval_arguments))
+        kept = [word for word in plan.eval_env_args if word.partition("=")[0].strip() in other.kwargs]
+        words = [*(word for word in kept if word not in self.eval_arguments), *self.eval_arguments]
+        return RunEnvs(own, other, {"env": own.env, "eval_env": other.env, "eval_env_args": words})
+
+
+def _parsed(eval_arguments: list[str]) -> dict[str, Any]:
+    return options.parse_arguments(eval_arguments, "--eval-env-arg")
 
 
 def _vouches(typed: Any, other: Any) -> bool:

@@ -90,13 +90,7 @@ def train(
     )
     if steps or episodes:
         wishes.update(steps=steps, episodes=episodes)
-    typed = TypedEnvs(
-        env,
-        options.parse_arguments(env_arguments),
-        wrappers,
-        eval_env,
-        options.parse_arguments(eval_env_arguments, "--eval-env-arg"),
-    )
+    typed = TypedEnvs(env, env_arguments or [], wrappers, eval_env, eval_env_arguments or [])
     if resume is not None:
         fixed = _given(preset=preset, spec=file, set=settings or None, seed=seed, n_envs=n_envs, out=out)
         if names := [*fixed, *["overwrite"] * overwrite]:
@@ -226,6 +220,6 @@ def _report(folder: "RunFolder", agent: "Agent", plan: "Plan", envs: RunEnvs, ou
         mean = format_return(outcome.evaluator.best_mean)
         print(f"Saved {folder.best}, which scored {mean} at step {best.num_timesteps:,}")
     if plan.eval_env:
-        print(f"Held out: {envs.held_out}")
+        print(f"Scored on {envs.held_out}")
     print(messages.score(evaluate(agent, envs.held_out, EPISODES)))
     print("Watch it with:", messages.command("play", folder.path, *loading.naming(envs.own)))

@@ -20,6 +20,11 @@ class LossMeter:
         """The losses seen since this meter was made."""
         return self._cleared + int(self.seen[1])
 
+    @property
+    def mean(self) -> float:
+        """Since the meter was last cleared, as far as the host has seen; NaN if there was no update."""
+        return self.seen[0] / self.seen[1] if self.seen[1] else math.nan
+
     def add(self, loss: Tensor) -> None:
         """Traced."""
         self._totals[0].add_(loss.detach())
@@ -30,12 +35,12 @@ class LossMeter:
             self._host.copy_(self._totals)
 
     def take_mean(self) -> float:
-        """The mean since the last call; NaN if there was no update."""
+        """The mean since the last call."""
         self.download()
-        total, count = self.seen
-        if math.isfinite(total):  # A divergence is left for the loop to find.
+        mean = self.mean
+        if math.isfinite(self.seen[0]):  # A divergence is left for the loop to find.
             self.clear()
-        return total / count if count else math.nan
+        return mean
 
     def clear(self) -> None:
         self._cleared = self.count

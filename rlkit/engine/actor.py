@@ -44,6 +44,8 @@ class Actor:
         self.average: WeightAverage | None = None
         """Set by the trainer, if the spec asks for one."""
         self._edits, self._is_lent = NetworkEdits(self.network), False
+        self._is_in_a_step = False
+        """An env may ask the agent something as it steps. The weights that train then stay in place."""
 
     @torch.no_grad()
     def __call__(self, obs: Observation, mask: Tensor | None, stream: Stream | None) -> Decision:
@@ -72,7 +74,7 @@ class Actor:
     def lend_network(self) -> nn.Module:
         """The network, for a user who may keep it and change it. Until then, nobody can have."""
         self._is_lent = True
-        if self.average:
+        if self.average and not self._is_in_a_step:
             self.average.show(True)
         return self.network
 
@@ -80,11 +82,13 @@ class Actor:
         """Take in what a user did to the network, and give it the weights that train or that predict."""
         if self._is_lent:
             self._edits.take_in(to_train)
+        self._is_in_a_step |= to_train
         if self.average:
-            self.average.show(not to_train)
+            self.average.show(not self._is_in_a_step)
 
     def pause_training(self) -> None:
         """A user's code runs next."""
+        self._is_in_a_step = False
         if self._is_lent:
             self.lend_network()
 

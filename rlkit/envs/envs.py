@@ -6,8 +6,8 @@ from typing import Any
 from rlkit.core.errors import CheckpointError, EnvError
 from rlkit.core.state import unstorable_in
 from rlkit.envs.drivers.driver import Driver
+from rlkit.envs.outside_use import differ, footprint
 from rlkit.envs.record import StepRecord
-from rlkit.envs.resuming.marks import changed_mark, footprint
 from rlkit.envs.resuming.stack import NotExactError
 from rlkit.envs.spaces.guards import Violation
 
@@ -36,7 +36,7 @@ class Envs:
         self.is_shared = not owned
         """Whether others can reach the envs."""
         self._driver, self._owned, self._seed = driver, owned, seed
-        self._is_disturbed, self._footprint = False, dict[Any, int]()
+        self._is_disturbed, self._footprint = False, dict[Any, Any]()
         self.reset(seed)
         # Only a reset shows whether there are masks.
         self.gives_masks = driver.mask_source is not None
@@ -61,7 +61,7 @@ class Envs:
             self._driver.reset(seed)
         except Violation as violation:
             raise self._explained(violation, f"after {self.steps} steps") from None
-        self._is_disturbed = False
+        self._is_disturbed, self.live[:] = False, True
 
     def _explained(self, violation: Violation, when: str) -> EnvError:
         which = "" if violation.row is None else f" (env {violation.row})"
@@ -78,7 +78,7 @@ class Envs:
     def _were_moved(self) -> bool:
         if self._is_disturbed:
             return True
-        return bool(self._footprint) and changed_mark(self._footprint, footprint(self.source)) is not None
+        return bool(self._footprint) and differ(self._footprint, footprint(self.source))
 
     def ready(self) -> None:
         if self._is_disturbed or self._footprint:

@@ -26,6 +26,7 @@ from rlkit.envs.spaces.spaces import Spaces
 MAX_ENVS = 65_536
 _seeded: WeakValueDictionary[int, Any] = WeakValueDictionary()
 """The envs that rlkit has given a seed, by identity."""
+_in_training: WeakValueDictionary[int, Envs] = WeakValueDictionary()
 
 
 def open_envs(
@@ -80,10 +81,19 @@ def open_envs(
             spaces.require_same(own)
             if not for_evaluation:
                 _require_same_stacking(spaces, own, name)
+        if for_evaluation and id(core) in _in_training:
+            _in_training[id(core)].disturb()
         record = record or StepRecord(spaces or own, facts.n_envs)
         driver.attach(record, Purpose(not for_evaluation, obey_masks))
         envs = Envs(driver, record, name, owned, int(seed) % SEED_RANGE if reseed or is_new else None)
         _seeded[id(core)] = core
+        if not for_evaluation:
+            _in_training[id(core)] = envs
+        elif spaces and spaces.layout.masked and not envs.gives_masks:
+            raise EnvError(
+                f"the agent learned with action masks, and knows nothing of illegal actions, but {name} "
+                "gives none. Use an env that does"
+            )
         on_failure.pop_all()
     return envs
 

@@ -5,6 +5,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from reprlib import repr as brief
@@ -17,6 +18,7 @@ from pydantic import BaseModel, ConfigDict
 from rlkit.core.errors import EnvError
 from rlkit.core.state import read_all, unstorable_in
 from rlkit.envs import ids
+from rlkit.envs.resuming.checksums import checksum
 from rlkit.envs.resuming.layers import PLAIN_WRAPPERS
 
 Wrapper = str | Callable[[Any], Any]
@@ -37,6 +39,8 @@ class SavedRecipe(BaseModel):
     model_config = ConfigDict(strict=True, frozen=True, extra="forbid")
 
     id: str
+    is_function: bool = False
+    """If so, `id` is only its name, by which it is known when the user gives it again."""
     kwargs: dict[str, Any] = {}
     wrappers: list[str] = []
     unsaved: list[str] = []
@@ -51,38 +55,60 @@ class Recipe:
     saved: SavedRecipe | None = None
     """Set if the recipe comes from a file, and so perhaps from a stranger."""
 
+    @property
+    def name(self) -> str:
+        return self.env if isinstance(self.env, str) else getattr(self.env, "__name__", "its env")
+
+    def is_named_by(self, env: Any) -> bool:
+        """Whichever module registers an id, and with or without its version."""
+        if not isinstance(env, str):
+            is_saved_function = self.saved is not None and self.saved.is_function
+            return env is self.env or (is_saved_function and Recipe(env).name == self.name)
+        short, long = sorted((_bare(env), _bare(self.name)), key=len)
+        return isinstance(self.env, str) and short in (long, long.rpartition("-v")[0])
+
     def __str__(self) -> str:
-        name = self.env if isinstance(self.env, str) else getattr(self.env, "__name__", "its env")
         shown = {key: "..." if unstorable_in(value) else brief(value) for key, value in self.kwargs.items()}
         arguments = ", ".join(f"{key}={value}" for key, value in shown.items())
         wrappers = [_name_of(wrapper) or "a wrapper" for wrapper in self.wrappers]
-        return " in ".join([f"{name} ({arguments})" if arguments else name, *wrappers])
+        return " in ".join([f"{self.name} ({arguments})" if arguments else self.name, *wrappers])
 
     def makes_the_same_as(self, other: "Recipe") -> bool:
-        """For two ids, whichever modules register them."""
-        ours, theirs = ((_bare(one.env), _lasting(one.kwargs), one.wrappers) for one in (self, other))
-        return ours == theirs
+        """As far as a file can tell."""
+        ours, theirs = self.to_json(), other.to_json()
+        if ours is None or theirs is None:
+            return True
+        unsaved = {*ours["unsaved"], *theirs["unsaved"]}
+
+        def essence(saved: dict[str, Any]) -> str | None:
+            kwargs = sorted((key, value) for key, value in saved["kwargs"].items() if key not in unsaved)
+            return checksum([kwargs, "wrappers" in unsaved or saved["wrappers"]])
+
+        return other.is_named_by(self.env) and essence(ours) == essence(theirs)
 
     def make(self, render_mode: str | None = None) -> Any:
+        # An env may change a list that it is given, and the next one must not start from that.
+        kwargs = {key: one if unstorable_in(one) else deepcopy(one) for key, one in self.kwargs.items()}
         with explaining_arguments(self):
             if isinstance(self.env, str):
                 rendering = {"render_mode": render_mode} if render_mode else {}
-                env = ids.make_env(ids.find_spec(self.env), **{**self.kwargs, **rendering})
+                env = ids.make_env(ids.find_spec(self.env), **{**kwargs, **rendering})
             else:
-                env = self.env(**self.kwargs)
+                env = self.env(**kwargs)
         return reduce(_wrapped, self.wrappers, env)
 
     def to_json(self) -> dict[str, Any] | None:
-        """None for a function, since a file holds no code."""
-        if self.saved or not isinstance(self.env, str):
+        """None for a function with no arguments or wrappers, since a file holds no code."""
+        if self.saved or not (isinstance(self.env, str) or self.kwargs or self.wrappers):
             return dict(self.saved) if self.saved else None
-        kwargs = _lasting(self.kwargs)
+        kwargs = {key: value for key, value in self.kwargs.items() if key != "render_mode"}
         unsaved, names = (
             [key for key in kwargs if unstorable_in(kwargs[key])],
             list(map(_name_of, self.wrappers)),
         )
         return {
-            "id": self.env,
+            "id": self.name,
+            "is_function": callable(self.env),
             "kwargs": {key: value for key, value in kwargs.items() if key not in unsaved},
             "wrappers": list(filter(None, names)),
             "unsaved": unsaved + ["wrappers"] * (None in names),
@@ -111,9 +137,9 @@ def choose_env(
         if kwargs or wrappers:
             raise EnvError(f"env_kwargs and wrappers go with an id or a function, not with {brief(env)}")
         return env
-    if own is None and env is None:
+    if env is None and (own is None or (own.saved and own.saved.is_function)):
         raise UnnamedEnvError("rlkit does not know how to make this agent's env. Name one")
-    is_own = own is not None and (env is None or env is own.env or _bare(env) == _bare(own.env) != "")
+    is_own = own is not None and (env is None or own.is_named_by(env))
     if own is None or not (is_own or isinstance(env, str)):
         return Recipe(env, kwargs, wrappers or ())
     chosen = Recipe(
@@ -133,11 +159,9 @@ def choose_env(
     return chosen
 
 
-def _require_named(
-    saved: SavedRecipe, env: str | None, kwargs: Mapping[str, Any], has_wrappers: bool
-) -> None:
+def _require_named(saved: SavedRecipe, env: Any, kwargs: Mapping[str, Any], has_wrappers: bool) -> None:
     """A file may choose only what computes within the process. Text may be a path, or an address."""
-    module = (env or saved.id).rpartition(":")[0]
+    module = getattr(env, "__module__", None) if callable(env) else (env or saved.id).rpartition(":")[0]
     unnamed = [name for name in saved.wrappers if not _is_plain(name) and name.partition(":")[0] != module]
     wrappers = saved.wrappers if unnamed and not has_wrappers else []
     trust = "If you trust it, name it yourself"
@@ -148,7 +172,7 @@ def _require_named(
         shown = f"{texts[0]}={saved.kwargs[texts[0]]!r:.200}"
         raise UnnamedEnvError(f"the env {saved.id!r} would be given {shown}. {trust}", saved.id, wrappers)
     if wrappers:
-        raise UnnamedEnvError(f"the wrapper {unnamed[0]!r} would import a module. {trust}", env, wrappers)
+        raise UnnamedEnvError(f"the wrapper {unnamed[0]!r} would import a module. {trust}", None, wrappers)
 
 
 def is_env(env: Any) -> bool:
@@ -204,13 +228,8 @@ def _checked(kwargs: Any, wrappers: Any) -> tuple[dict[str, Any], tuple[Wrapper,
     return dict(kwargs or {}), listed
 
 
-def _lasting(kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """How an env is shown is no part of what it is."""
-    return {key: value for key, value in kwargs.items() if key != "render_mode"}
-
-
-def _bare(env: Any) -> str:
-    return env.rpartition(":")[2] if isinstance(env, str) else ""
+def _bare(env_id: str) -> str:
+    return env_id.rpartition(":")[2]
 
 
 def _name_of(wrapper: Wrapper) -> str | None:

@@ -61,6 +61,7 @@ def save_comparison(comparison: Findings, path: str | os.PathLike[str]) -> Figur
                     draw_band(axes, comparison.marks[env], curves, pens[index])
             if (threshold := comparison.thresholds[env]) is not None:
                 axes.axhline(threshold, **REFERENCE_PEN)
+                axes.text(0, threshold, " threshold", color=REFERENCE_PEN["color"], va="bottom", size=8)
             count_steps(axes, comparison.marks[env][-1])
         name_lines(figure, comparison.specs, pens)
     return figure

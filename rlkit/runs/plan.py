@@ -1,6 +1,6 @@
 """What a run was asked to do, beyond what its checkpoint knows."""
 
-from typing import Any, Self
+from typing import Self
 
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt, model_validator
 
@@ -8,12 +8,10 @@ from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt, model_v
 class Plan(BaseModel):
     """The contents of `run.json`. Up to `n_envs` it is a record: resuming takes those from the checkpoint."""
 
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", strict=True, allow_inf_nan=False, ser_json_inf_nan="constants"
-    )
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
 
     env: str
-    env_kwargs: dict[str, Any] = {}
+    env_args: list[str] = []
     wrappers: list[str] = []
     seed: NonNegativeInt
     n_envs: PositiveInt
@@ -22,7 +20,8 @@ class Plan(BaseModel):
     """Totals for the whole run, however often it is resumed."""
     env_workers: NonNegativeInt = 0
     eval_env: str | None = None
-    eval_env_kwargs: dict[str, Any] = {}
+    eval_env_args: list[str] = []
+    """As they were typed, since JSON would change tuples and keys that are numbers."""
     device: str = "auto"
     backend: str = "auto"
     checkpoint_every: PositiveInt | None = None

@@ -83,7 +83,7 @@ class TimedAgent:
                 raise TooLargeError(str(error).replace("buffer.capacity", "buffer_size")) from None
             self.loop, self.envs = agent.training.turn_to_envs()
             self._learner = cast(ReplayLearner, self.loop.trainer.learner)
-            for path, part in self.loop.trainer.state_of(self._learner.descent.optimizer).items():
+            for path, part in self.loop.trainer.state_of(self._learner.optimizer).items():
                 self._moments[path.rpartition(".")[2]] = part.state_dict()["data"]
         self.policy = Policy(agent, self._learner.target.network if envs else agent.actor.spare_network())
 

@@ -79,6 +79,15 @@ def test_weights_set_by_hand_are_trained_on_in_spite_of_averaging():
     )
 
 
+def test_an_env_that_asks_the_agent_as_it_steps_does_not_change_training():
+    def ask(reward):
+        asked.predict(np.zeros(4))
+        return reward + 0 * len(asked.network.state_dict())
+
+    asked = eager(gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1"), ask))
+    assert same_weights(asked.learn(100), eager().learn(100))
+
+
 def test_nudging_the_averaged_weights_only_nudges_training():
     def nudge(agent):
         for weight in agent.network.parameters():

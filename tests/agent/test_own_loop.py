@@ -225,3 +225,9 @@ def test_an_agent_goes_from_an_env_to_a_loop_and_back_with_its_replay(tmp_path):
     assert twin.learn(10).training.trainer.buffer.ring.sizes.tolist() == [35]
     with pytest.raises(rlkit.RlkitError, match="already learning"):
         agent.learn(1, callback=lambda agent: agent.act(np.zeros(4)))
+
+
+def test_a_row_that_was_not_live_in_a_loop_is_live_again_in_learn():
+    agent = rlkit.Agent(Chain, small_spec(), n_envs=2, seed=0, backend="eager")
+    agent.observe([0, 0], agent.act([0, 0]), [0, 0], [1, 1], [False] * 2, [False] * 2, live=[True, False])
+    assert agent.learn(10).training.trainer.buffer.ring.sizes.tolist() == [6, 5]

@@ -54,7 +54,8 @@ def spawn():
     def start(options, fault):
         command = [sys.executable, "-m", "rlkit", *shlex.split(f"train hallway:Hallway-v0 {QUICK} {options}")]
         environment = {**os.environ, "HALLWAY_FAULT": fault}
-        processes.append(subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True))
+        options = {"env": environment, "stdout": subprocess.PIPE, "text": True, "process_group": 0}
+        processes.append(subprocess.Popen(command, **options))
         return processes[-1]
 
     yield start

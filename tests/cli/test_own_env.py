@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import signal
 import time
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from rlkit.cli.options import parse_arguments
 from tests.cli.test_resume import RESUME, assert_same_run
 
 pytestmark = pytest.mark.usefixtures("no_curves")
@@ -26,8 +28,7 @@ def test_eval_play_and_a_resume_get_the_env_that_the_run_was_given(train, rlkit)
     assert_same_run("whole", "run")
     own = "--env hallway:Hallway-v0"
     assert mean(rlkit, own) == pytest.approx(3 * mean(rlkit, f"{own} --env-arg toll=1"))
-    assert "episode: -" in (played := rlkit(f"play run {own} --video a.gif").out)
-    assert played.split()[5] in ("-18.0", "-24.0")
+    assert rlkit(f"play run {own} --video a.gif").out.split("episode: ")[1][:5] in ("-18.0", "-24.0")
     assert Image.open("a.gif").n_frames > 3
 
 
@@ -57,6 +58,36 @@ def test_a_run_is_scored_on_its_held_out_env_and_trains_on_its_own(train, rlkit,
     assert f"min {-8 * toll:.1f}, max {-6 * toll:.1f}" in out
     assert -8 * toll <= float(out.split("which scored ")[1].split()[0]) <= -6 * toll
     assert all(float(row["return"]) == -6 * int(row["length"]) for row in rows("run/episodes.csv"))
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        *(
+            (text, text)
+            for text in ("2024-01-01", "007", "2024_01", "12:30", "a: b", "#1", "no", "", "*", "(a")
+        ),
+        *(("3", 3), ("-1e-3", -0.001), ("10_000", 10_000), (".5", 0.5), ("False", False), ("None", None)),
+        *(("'3'", "3"), ("[1, 2024-01-01]", [1, "2024-01-01"]), ("(3, 4)", (3, 4)), ("{1: a}", {1: "a"})),
+    ],
+)
+def test_an_argument_is_text_unless_it_is_plainly_something_else(text, value):
+    assert repr(parse_arguments([f"x={text}"])) == repr({"x": value})
+
+
+def test_a_held_out_envs_arguments_come_back_from_the_run_as_they_were(train, rlkit):
+    train("--env-arg sign=2024-01-01 --eval-env-arg 'sign={1: 5}' --steps 20 --out run")
+    assert "(sign={1: 5})" in rlkit(f"{RESUME} run --steps 40").out
+
+
+def test_sigterm_to_a_whole_job_with_workers_still_saves(spawn, rlkit):
+    process = spawn("--env-workers 2 --steps 1e9 --checkpoint-every 1e8 --out run", "")
+    while not (Path("run/episodes.csv").exists() and rows("run/episodes.csv")):
+        assert process.poll() is None
+        time.sleep(0.05)
+    os.killpg(process.pid, signal.SIGTERM)
+    assert process.wait(60) == 143
+    assert "Saved at step" in process.stdout.read()
 
 
 def test_a_held_out_env_that_does_not_fit_is_refused_before_the_run(train):

@@ -55,10 +55,18 @@ def saved(env="Pays-v0", **options):
 
 def test_arguments_reach_evaluations_resumes_and_snapshots():
     agent = saved(env_kwargs={"wage": 3})
-    assert rlkit.evaluate(agent).mean == rlkit.evaluate(agent.snapshot(), "Pays-v0").mean == 3
+    assert rlkit.evaluate(agent).mean == rlkit.evaluate(agent.snapshot(), "Pays").mean == 3
     assert agent.learn(1).recent_returns == [3] * 4
     assert rlkit.evaluate(agent, env_kwargs={"wage": 4}).mean == 4
     assert rlkit.evaluate(make(Pays, env_kwargs={"wage": 5})).mean == 5
+
+
+def test_a_function_that_is_given_again_gets_its_arguments_and_wrappers_again():
+    agent = saved(Pays, env_kwargs={"wage": 3}, wrappers=[doubled])
+    with pytest.raises(EnvError, match="does not know how to make"):
+        agent.learn(1)
+    assert rlkit.Agent.load("agent", Pays).learn(1).recent_returns == [6] * 4
+    assert rlkit.Agent.load("agent", lambda: Pays()).learn(1).recent_returns[-1] == 1
 
 
 def test_another_id_keeps_the_wrappers_and_its_own_arguments():
@@ -118,6 +126,20 @@ def test_what_a_file_cannot_hold_is_asked_for_and_never_left_at_its_default():
     with pytest.raises(EnvError, match="could not hold the env's 'wrappers'"):
         rlkit.evaluate(agent, env_kwargs={"source": 0})
     assert rlkit.evaluate(agent, env_kwargs={"source": 0}, wrappers=[]).mean == 3
+
+
+def test_an_env_that_changes_its_arguments_changes_neither_other_envs_nor_the_recipe():
+    agent = make(env_kwargs={"source": [100]}, n_envs=2)
+    opened[0][0] = 0
+    rlkit.evaluate(agent)
+    assert opened == [[0], [100], [100]]
+
+
+def test_a_load_into_other_arguments_starts_a_new_episode(caplog):
+    make("FrozenLake-v1").learn(1).save("agent")
+    agent = rlkit.Agent.load("agent", env_kwargs={"is_slippery": False})
+    assert agent.training.envs.lengths.tolist() == [0]
+    assert "saved in FrozenLake-v1, so FrozenLake-v1 (is_slippery=False) starts" in caplog.text
 
 
 def test_an_atari_id_takes_the_arguments_of_its_vector_env():

@@ -3,6 +3,7 @@
 import zlib
 from collections import deque
 from functools import partial
+from itertools import repeat
 
 import ale_py
 import gymnasium as gym
@@ -10,12 +11,12 @@ import numpy as np
 import pytest
 from gymnasium import spaces, wrappers
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
 from rlkit.checkpoint.archive import Archive, write_archive
 from rlkit.core.errors import CheckpointError
 from rlkit.core.state import read_all
-from rlkit.envs import open_envs
+from rlkit.envs import Recipe, open_envs
 from rlkit.envs.drivers import atari, listed
 from tests.envs.toys import KINDS, Count, Scripted, Walk
 
@@ -182,6 +183,9 @@ def pole():
         ),
         lambda: gym.make_vec("CartPole-v1", 3),
         OwnGenerator,
+        lambda: VecFrameStack(DummyVecEnv([pole] * 2), 3),
+        lambda: SavedTally(gym.make("LunarLander-v3")),
+        lambda: SavedTally(Recipe("MinAtar/Breakout-v1").make()),
     ],
 )
 def test_wrappers_and_envs_each_bring_their_own_state(make, restore, caplog):
@@ -216,6 +220,28 @@ class Refuses(Keeps):
         raise KeyError("version")
 
 
+class Reads(gym.Env):
+    """Its state is a place in a stream, and a corner of a large array."""
+
+    observation_space = action_space = spaces.Discrete(1)
+
+    def __init__(self, stream):
+        self.stream, self.field = stream, np.zeros((80, 80))
+
+    def step(self, action):
+        self.field[-1, -1] += next(self.stream) < 0
+        return 0, 0.0, False, False, {}
+
+    def reset(self, **_):
+        return 0, {}
+
+
+class SkipsFrames(SavedTally):
+    def step(self, action):
+        _, _, ended, cut, _ = result = super().step(action)
+        return result if ended or cut else super().step(action)
+
+
 def pushed_harder():
     env = pole()
     env.unwrapped.force_mag = 20
@@ -229,6 +255,10 @@ def pushed_harder():
         (lambda: Halved(pole()), None, "Halved does not say"),
         (lambda: Tally(Keeps()), None, "Tally.seen is in no state_dict"),
         (lambda: SavedTally(Opaque()), None, "is in no state_dict"),
+        (lambda: SavedTally(Reads(iter(range(99)))), None, "Reads.stream is in no state_dict"),
+        (lambda: SavedTally(Reads(n for n in range(99))), None, "cannot be checked"),
+        (lambda: SavedTally(Reads(repeat(-1))), None, "Reads.field is in no state_dict"),
+        (lambda: SkipsFrames(Recipe("MinAtar/Freeway-v1").make()), None, "do more than pass actions on"),
         (Drifting, Drifting, "other observations or rewards"),
         (pole, pushed_harder, "other observations or rewards"),
         (Keeps, limited, "has the state of Keeps, not of Keeps in TimeLimit"),
@@ -259,7 +289,7 @@ def test_a_normalisers_statistics_are_left_alone(restore, caplog):
     run(envs, 50, 0)
     count = source.obs_rms.count
     restore(envs, envs)
-    assert "VecNormalize does not say" in caplog.text
+    assert "cannot restore a VecNormalize" in caplog.text
     assert source.obs_rms.count == count
 
 

@@ -92,6 +92,15 @@ def test_nothing_that_a_user_does_between_two_runs_leads_to_another_seed(tmp_pat
     assert env.seeds == other.seeds == [0]
 
 
+def test_any_evaluation_of_the_training_env_in_a_callback_starts_a_new_episode():
+    def evaluate(agent):
+        if agent.num_timesteps == 5:
+            rlkit.evaluate(lambda obs: 0, env, 1, max_steps=9)
+
+    agent_on(env := Days()).learn(7, callback=evaluate)
+    assert (env.day, env.hour) == (2, 2)
+
+
 class DrawsItsMap(gym.Env):
     observation_space, action_space = spaces.Discrete(1), spaces.Discrete(4)
 

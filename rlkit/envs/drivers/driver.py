@@ -1,5 +1,6 @@
 """What `Envs` needs from each kind of env, and what the kinds have in common."""
 
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, Protocol
 
 import gymnasium
@@ -79,7 +80,8 @@ class Driver(Protocol):
 
     def render(self) -> Any: ...
 
-    def close(self) -> None: ...
+    @property
+    def close(self) -> Callable[[], Any]: ...
 
 
 def find_mask_source(record: StepRecord, purpose: Purpose, in_info: bool, has_method: bool) -> MaskSource:

@@ -41,6 +41,7 @@ class VectorDriver:
         self._origins: list[Origin | None] = [None] * self._n_envs
         self._ages = np.zeros(self._n_envs, np.int64)
         """How many rows of the log each env has stepped since its origin."""
+        self._coming: dict[int, Origin] = {}
 
     def attach(self, record: StepRecord, purpose: Purpose) -> None:
         self._record, self._purpose = record, purpose
@@ -48,6 +49,9 @@ class VectorDriver:
         members = self._api.members() if purpose.trains else []
         self._outer, self._members = Stack(layers, may_replay=False), [Stack(one) for one in members]
         self._replays = purpose.trains and _can_replay(Stack(layers), self._members)
+        api = self._api
+        if api.is_remote and api.can_restart and api.mode is AutoresetMode.NEXT_STEP and not self._replays:
+            api.mode = AutoresetMode.DISABLED  # A worker's pending reset could not be saved.
         longest = min(MAX_REPLAY, _MAX_ACTIONS_KEPT // self._n_envs)
         self._log = deque[bytes](maxlen=longest if self._replays else 0)
         self._watching_finals = self._api.is_remote and purpose.trains
@@ -139,6 +143,8 @@ class VectorDriver:
         np.logical_or(over, resetting, out=arrays.first)
         if next_step:
             self._resetting = over
+            if self._replays and api.can_restart and self._members:
+                self._renew_origins(ended, resetting)
         for row in ended:
             if same_step:
                 self._write_final(row, *api.final(self.infos, row))
@@ -147,6 +153,12 @@ class VectorDriver:
             if is_due or (api.mode is AutoresetMode.DISABLED and not self._is_done(row)):
                 self._restart(row, self._origin(row))
         return int(np.count_nonzero(live))
+
+    def _renew_origins(self, ended: list[int], reset: np.ndarray) -> None:
+        """A next-step env shows its generator after its episode's last step, and resets in the next."""
+        for row in self._coming.keys() & reset.nonzero()[0].tolist():
+            self._origins[row], self._ages[row] = self._coming.pop(row), 0
+        self._coming.update({row: self._members[row].origin() for row in ended})
 
     def _is_done(self, row: int) -> bool:
         """Envs step together, so only one that is alone can be left at its last episode's end."""
@@ -250,6 +262,8 @@ class VectorDriver:
             self._replays = True
             self._record.finished.clear()
         self._origins, self._ages[:] = [member["origin"] for member in members], ages
+        if self._api.can_restart and self._members:
+            self._coming = {row: self._members[row].origin() for row in self._resetting.nonzero()[0].tolist()}
 
     def render(self) -> Any:
         return self._api.render()

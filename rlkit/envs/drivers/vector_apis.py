@@ -95,10 +95,6 @@ class GymnasiumApi:
         # Other native envs, and many wrappers, take a reset of one env for a reset of all.
         self._is_atari = core_name == "AtariVectorEnv"
         self.can_restart = env is self._core and (self._is_atari or getattr(env, "shared_memory", False))
-        if self.can_restart and self.is_remote and self.mode is AutoresetMode.NEXT_STEP:
-            self.mode = (
-                AutoresetMode.DISABLED
-            )  # A reset by hand takes the place of the step that would do it.
         if getattr(self._core, "batch_size", self._n_envs) != self._n_envs:
             raise EnvError(f"{core_name} steps only some of its envs at a time. Make it without batch_size.")
         in_process = isinstance(self._core, SyncVectorEnv) and self.mode is AutoresetMode.SAME_STEP

@@ -5,10 +5,12 @@ So the steps, the guards and the resume are those of the same envs in this proce
 
 import gc
 import os
+import signal
 import traceback
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
+from multiprocessing.util import Finalize
 from typing import Any
 
 import gymnasium
@@ -56,6 +58,7 @@ class _Worker(gymnasium.Env):
 
     def open(self, parent: int) -> Any:
         follow_parent(parent)
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Sent to a whole job, it must leave time to save.
         torch.set_num_threads(1)
         np.random.seed()  # A fork has its parent's global generator, and so would every other worker.
         self._driver = self._make(self._rows.stop - self._rows.start)
@@ -109,6 +112,8 @@ class WorkerDriver:
             self.source = AsyncVectorEnv(makers, shared_memory=False)
         finally:
             gc.unfreeze()
+        # Before multiprocessing's own ending, which sends SIGTERM and waits.
+        self.close = Finalize(self, self.source.close, exitpriority=0)
         try:
             self.facts = self._ask("open", os.getpid())[0]._replace(n_envs=n_envs)
         except BaseException:
@@ -166,6 +171,3 @@ class WorkerDriver:
 
     def render(self) -> Any:
         raise NotImplementedError("workers only train")
-
-    def close(self) -> None:
-        self.source.close()

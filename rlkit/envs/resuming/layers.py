@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import VectorWrapper
 
-_LIBRARIES = ("gymnasium.", "stable_baselines3.", "sb3_contrib.", "rlkit.envs.")
+LIBRARIES = ("gymnasium.", "stable_baselines3.", "sb3_contrib.", "rlkit.envs.")
 SIMULATORS = ("gymnasium.envs.", "ale_py.", "minatar.")
 """The modules whose envs do nothing but compute, from their generator and their actions."""
 
@@ -35,6 +35,8 @@ PLAIN_WRAPPERS: dict[str, tuple[str, ...]] = dict.fromkeys(_STATELESS.split(), (
     "SyncVectorEnv": ("_autoreset_envs",),
 }
 """The libraries' wrappers that keep nothing from one episode to the next, with what they keep within one."""
+_ONLY_REPLAYED = ("VecFrameStack", "EpisodicLifeEnv", "RenderCollection")
+"""These also only compute, but their state is not kept in plain attributes."""
 _ATTRIBUTES = PLAIN_WRAPPERS | {
     "NormalizeObservation": ("obs_rms",),
     "NormalizeReward": ("return_rms", "discounted_reward", "accumulated_reward"),
@@ -63,15 +65,15 @@ class Layer:
 def layers_of(env: Any) -> list[Layer]:
     """Outermost first. Those of a vector env end with it, and leave out its members."""
     kind, module = type(env).__name__, type(env).__module__
-    attributes = _ATTRIBUTES.get(kind) if module.startswith(_LIBRARIES) else None
+    is_known = module.startswith(LIBRARIES)
 
     def own(name: str) -> Any:  # A VecEnv's wrapper would answer for the layers inside it.
         return inspect.getattr_static(env, name, None)
 
     layer = Layer(
         kind,
-        attributes,
-        is_pure=module.startswith(SIMULATORS) or (attributes is not None and kind in PLAIN_WRAPPERS),
+        _ATTRIBUTES.get(kind) if is_known else None,
+        is_pure=module.startswith(SIMULATORS) or (is_known and _is_pure(kind)),
         replayable=own("replayable") is not None and env.replayable is True,
         saves=own("state_dict") is not None and own("load_state_dict") is not None,
         get=lambda name: getattr(env, name, None),
@@ -97,12 +99,13 @@ def remote_layers(call: Callable[..., Any]) -> list[Layer]:
     reach = get, partial(call, "set_wrapper_attr"), call
     saves = call("has_wrapper_attr", "state_dict") and call("has_wrapper_attr", "load_state_dict")
     return [
-        *(
-            Layer(kind, _ATTRIBUTES.get(kind), kind in PLAIN_WRAPPERS, False, False, *reach)
-            for kind in wrappers
-        ),
+        *(Layer(kind, _ATTRIBUTES.get(kind), _is_pure(kind), False, False, *reach) for kind in wrappers),
         Layer(core, None, is_simulator, get("replayable") is True, saves, *reach),
     ]
+
+
+def _is_pure(wrapper: str) -> bool:
+    return wrapper in PLAIN_WRAPPERS or wrapper in _ONLY_REPLAYED
 
 
 def layer_names(description: str) -> list[str]:

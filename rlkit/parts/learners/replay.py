@@ -54,7 +54,8 @@ class ReplayLearner:
         self._spec, self._clock, self._buffer = spec, context.clock, parts.buffer
         self._network, self._objective = parts.network, parts.objective
         self.target: TargetNetwork = context.build("target", spec.target_sync, parts)
-        self.descent = Descent(context, spec, parts.network, parts.objective)
+        self._descent = Descent(context, spec, parts.network, parts.objective)
+        self.optimizer = self._descent.optimizer
         self._rounds = context.ticker("rounds", spec.train_every, spec.train_unit)
         self._update = context.compile("update", self.update)
         # Counted from now, because an agent loaded without its replay has to fill one first.
@@ -68,7 +69,7 @@ class ReplayLearner:
         """Traced. One DQN update."""
         batch = self._buffer.sample(self._spec.batch_size)
         target = self._objective.target(batch, self._network, self.target.network)
-        errors = self.descent.fit(batch, target)
+        errors = self._descent.fit(batch, target)
         self._buffer.take_errors(batch, errors)
         self.target.after_update()
 
