@@ -23,7 +23,7 @@ from rlkit.checkpoint.contents import Contents, blaming, read_checkpoint, versio
 from rlkit.core.arguments import require_count, require_path, resolve_seed
 from rlkit.core.clock import Clock
 from rlkit.core.errors import CheckpointError, EnvError, SpecError
-from rlkit.engine import AgentSpec, Predictor, build_actor, choose_backend
+from rlkit.engine import Actor, AgentSpec, Predictor, build_actor, choose_backend
 from rlkit.envs import Recipe, Spaces, open_envs
 from rlkit.envs.opening import innermost, require_size
 from rlkit.envs.recipe import Wrapper, choose_env
@@ -70,7 +70,8 @@ class Agent:
         )
         with ExitStack() as on_failure:
             on_failure.callback(envs.close)
-            self._assemble(envs.spaces, spec, seed, envs.n_envs, Clock(), device, backend, encoder)
+            actor = build_actor(spec, envs.spaces.layout, seed, Clock(), device, backend, encoder)
+            self._assemble(actor, envs.spaces, envs.n_envs, backend)
             self.training.attach(envs, env if isinstance(env, Recipe) else None)
             on_failure.pop_all()
 
@@ -103,28 +104,24 @@ class Agent:
         spaces = Spaces(
             observation_space, action_space, stack_axis=axis, bounded=spec.network.needs_true_bounds
         )
-        return cls.assembled(spaces, spec, resolve_seed(seed), count, Clock(), device, backend, encoder)
+        actor = build_actor(spec, spaces.layout, resolve_seed(seed), Clock(), device, backend, encoder)
+        return cls.around(actor, spaces, count, backend)
 
     @classmethod
-    def assembled(cls, *arguments: Any) -> Self:
-        """An agent that predicts, from the checked arguments of `_assemble`."""
+    def around(cls, actor: Actor, spaces: Spaces, n_envs: int, backend: str) -> Self:
+        """An agent that predicts at once, and learns when it has a source of steps."""
         agent = cls.__new__(cls)
-        agent._assemble(*arguments)
+        agent._assemble(actor, spaces, n_envs, backend)
         return agent
 
-    def _assemble(
-        self,
-        spaces: Spaces,
-        spec: AgentSpec,
-        seed: int,
-        n_envs: int,
-        clock: Clock,
-        device: str | torch.device,
-        backend: str,
-        encoder: nn.Module | None,
-    ) -> None:
-        self.actor = build_actor(spec, spaces.layout, seed, clock, device, backend, encoder)
-        self.seed, self.device, self.encoder, self.clock = seed, self.actor.context.device, encoder, clock
+    def _assemble(self, actor: Actor, spaces: Spaces, n_envs: int, backend: str) -> None:
+        self.actor, facts = actor, actor.context
+        self.seed, self.device, self.encoder, self.clock = (
+            facts.seed,
+            facts.device,
+            facts.encoder,
+            facts.clock,
+        )
         self.predictor = Predictor(self.actor, compiles=choose_backend(backend, self.device) != "eager")
         self.training = Training(self.actor, spaces, n_envs, backend)
         self._backend = backend
@@ -343,8 +340,9 @@ class Agent:
                 )
             spec, clock = AgentSpec.model_validate(saved.spec), Clock(saved.steps, saved.episodes)
             spaces = Spaces.from_json(saved.spaces, spec.network.needs_true_bounds)
-            agent = cls.assembled(spaces, spec, saved.seed, saved.n_envs, clock, device, backend, encoder)
-            agent.actor.load_state_dict(saved.model)
+            actor = build_actor(spec, spaces.layout, saved.seed, clock, device, backend, encoder)
+            actor.load_state_dict(saved.model)
+            agent = cls.around(actor, spaces, saved.n_envs, backend)
             agent.training.expect(path, saved)
         if any(given is not None for given in (env, env_kwargs, wrappers, env_workers)):
             agent.training.open(choose_env(agent.training.recipe, env, env_kwargs, wrappers), env_workers)
@@ -354,17 +352,10 @@ class Agent:
         """A separate agent with this one's weights as they are now, and none of its replay."""
         self.actor.prepare(to_train=False)
         clock, backend = Clock(self.num_timesteps, self.num_episodes), "auto" if device else self._backend
-        twin = self.assembled(
-            self.spaces,
-            self.spec,
-            self.seed,
-            self.n_envs,
-            clock,
-            device or self.device,
-            backend,
-            self.encoder,
-        )
-        twin.actor.network.load_state_dict(self.actor.network.state_dict())
+        layout = self.spaces.layout
+        actor = build_actor(self.spec, layout, self.seed, clock, device or self.device, backend, self.encoder)
+        actor.network.load_state_dict(self.actor.network.state_dict())
+        twin = self.around(actor, self.spaces, self.n_envs, backend)
         twin.training.recipe = self.training.recipe
         return twin
 

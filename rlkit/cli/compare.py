@@ -1,7 +1,7 @@
 """`rlkit compare`, and the options that `rlkit tune` shares with it."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -23,6 +23,16 @@ Ray = Annotated[
     typer.Option(metavar="ADDRESS", help="A running Ray cluster: HOST:PORT, ray://HOST:PORT or auto."),
 ]
 Quiet = Annotated[bool, typer.Option("--quiet", help="Show no progress.")]
+
+
+def shared_arguments(given: dict[str, Any]) -> dict[str, Any]:
+    """The arguments that `rlkit.compare` and `rlkit.tune` both take, from a command's own."""
+    same = "steps out points episodes max_steps n_envs wrappers eval_env device backend workers ray"
+    return {name: given[name] for name in same.split()} | {
+        "env_kwargs": options.parse_arguments(given["env_arguments"]),
+        "eval_env_kwargs": options.parse_arguments(given["eval_env_arguments"], "--eval-env-arg"),
+        "progress_bar": not given["quiet"],
+    }
 
 
 def compare(
@@ -56,34 +66,14 @@ def compare(
     quiet: Quiet = False,
 ) -> None:
     """Train specs on envs over many seeds, and say which is better. Exits with 1 if a run fails."""
-    changes = options.parse_settings(settings)
+    arguments, changes = shared_arguments(locals()), options.parse_settings(settings)
     from rlkit.experiments import comparing
     from rlkit.experiments.arguments import named_specs
 
-    comparison = comparing.compare(
-        {
-            name: spec if callable(spec) else spec.replace(**changes)
-            for name, spec in named_specs(specs).items()
-        },
-        envs,
-        steps=steps,
-        seeds=range(first_seed, first_seed + seeds),
-        out=out,
-        threshold=threshold,
-        points=points,
-        episodes=episodes,
-        max_steps=max_steps,
-        n_envs=n_envs,
-        env_kwargs=options.parse_arguments(env_arguments),
-        wrappers=wrappers,
-        eval_env=eval_env,
-        eval_env_kwargs=options.parse_arguments(eval_env_arguments, "--eval-env-arg"),
-        device=device,
-        backend=backend,
-        workers=workers,
-        ray=ray,
-        progress_bar=not quiet,
-    )
+    given = named_specs(specs)
+    named = {name: spec if callable(spec) else spec.replace(**changes) for name, spec in given.items()}
+    chosen = range(first_seed, first_seed + seeds)
+    comparison = comparing.compare(named, envs, seeds=chosen, threshold=threshold, **arguments)
     print(f"{comparison}\n\nThe report, the tables and the curves are in {out}")
     if comparison.failures:
         raise typer.Exit(1)

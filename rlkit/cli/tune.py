@@ -50,6 +50,7 @@ def tune(
     """Search for a better spec, write it, and score it again on fresh seeds."""
     if space is None and not search:
         raise typer.BadParameter("say what to vary, with --space FILE or --search 'n_steps=[1, 3, 5]'")
+    arguments = shared.shared_arguments(locals())
     from rlkit.experiments import tuning
     from rlkit.specs.files import read_document
 
@@ -57,27 +58,13 @@ def tune(
         options.build_spec(preset, file, settings),
         env,
         {**(read_document(space).data if space else {}), **options.parse_settings(search, "--search")},
-        steps=steps,
         trials=trials,
         seeds=seeds,
         fresh_seeds=fresh_seeds,
         seed=seed,
         batch=batch,
         prune=prune,
-        out=out,
-        points=points,
-        episodes=episodes,
-        max_steps=max_steps,
-        n_envs=n_envs,
-        env_kwargs=options.parse_arguments(env_arguments),
-        wrappers=wrappers,
-        eval_env=eval_env,
-        eval_env_kwargs=options.parse_arguments(eval_env_arguments, "--eval-env-arg"),
-        device=device,
-        backend=backend,
-        workers=workers,
-        ray=ray,
-        progress_bar=not quiet,
+        **arguments,
     )
     print(f"{result}\n\nThe best spec is {out / 'best.yaml'}; the trials and the report are beside it.")
     if result.check.failures:

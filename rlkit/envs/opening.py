@@ -13,7 +13,7 @@ from gymnasium.vector import SyncVectorEnv, VectorEnv
 from rlkit.core.errors import EnvError
 from rlkit.envs import ids
 from rlkit.envs.drivers.atari import AtariApi
-from rlkit.envs.drivers.driver import SEED_RANGE, Driver, Purpose
+from rlkit.envs.drivers.driver import Driver, Purpose
 from rlkit.envs.drivers.listed import ListDriver
 from rlkit.envs.drivers.vector import VectorDriver
 from rlkit.envs.drivers.vector_apis import GymnasiumApi, VecEnvApi
@@ -21,6 +21,7 @@ from rlkit.envs.drivers.workers import MAX_WORKERS, WorkerDriver
 from rlkit.envs.envs import Envs
 from rlkit.envs.recipe import Recipe, choose_env, explaining_arguments, is_vec_env
 from rlkit.envs.record import StepRecord
+from rlkit.envs.resuming.vector import SEED_RANGE
 from rlkit.envs.spaces.spaces import Spaces
 
 MAX_ENVS = 65_536

@@ -13,6 +13,7 @@ from rlkit.core.arguments import resolve_seed
 from rlkit.core.clock import Clock
 from rlkit.core.errors import CheckpointError, TooLargeError
 from rlkit.core.random import derive_seed
+from rlkit.engine import build_actor
 from rlkit.envs import Spaces
 from rlkit.parts.learners.replay import ReplayLearner
 from rlkit.sb3.images import channels_last_in
@@ -68,9 +69,8 @@ class TimedAgent:
         spec = settings.spec(view.observation_space, channels_last_in(spaces, view), n_envs)
         extractor = settings.policy_kwargs.own_extractor(settings.policy, view.observation_space, seed)
         clock = Clock(start.steps, start.episodes)
-        self.agent = agent = Agent.assembled(
-            spaces, spec, seed, n_envs, clock, device, settings.backend, extractor
-        )
+        actor = build_actor(spec, spaces.layout, seed, clock, device, settings.backend, extractor)
+        self.agent = agent = Agent.around(actor, spaces, n_envs, settings.backend)
         assert isinstance(spec.exploration, Progress)
         self._exploration = spec.exploration
         self.hold_exploration(start.exploration_rate)
@@ -85,7 +85,7 @@ class TimedAgent:
             self._learner = cast(ReplayLearner, self.loop.trainer.learner)
             for path, part in self.loop.trainer.state_of(self._learner.optimizer).items():
                 self._moments[path.rpartition(".")[2]] = part.state_dict()["data"]
-        self.policy = Policy(agent, self._learner.target.network if envs else agent.actor.spare_network())
+        self.policy = Policy(agent, self._learner.target.network if envs else actor.spare_network())
 
     @property
     def num_timesteps(self) -> int:

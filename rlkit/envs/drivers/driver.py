@@ -8,8 +8,6 @@ import gymnasium
 from rlkit.envs.record import StepRecord
 from rlkit.envs.spaces.actions import MASK_KEY
 
-SEED_RANGE = 2**31 - 2**20
-"""ALE takes seeds below 2**31, and env i adds i."""
 MASK_METHOD = "action_masks"
 LATE_MASK = f"info[{MASK_KEY!r}] came from step but not from reset. Return it from both"
 MaskSource = Literal["key", "info", "method"] | None

@@ -18,7 +18,8 @@ from rlkit.envs.drivers.driver import (
 )
 from rlkit.envs.record import StepRecord
 from rlkit.envs.resuming.layers import layer_names, layers_of
-from rlkit.envs.resuming.stack import MAX_REPLAY, TOO_LONG, Origin, Stack
+from rlkit.envs.resuming.origins import Origin
+from rlkit.envs.resuming.stack import MAX_REPLAY, TOO_LONG, Stack
 from rlkit.envs.spaces.actions import MASK_KEY
 from rlkit.envs.spaces.guards import FLOAT32_MAX, Violation, checked_reset, checked_reward
 

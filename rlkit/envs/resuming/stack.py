@@ -5,22 +5,17 @@ the plain wrappers just around them, are brought back by playing the current epi
 does. Any other layer must turn out to be as it was, or the resume is not exact.
 """
 
-import random
 from copy import copy
 from typing import Any
-
-import numpy as np
 
 from rlkit.core.errors import RlkitError
 from rlkit.envs.resuming.checksums import checksum
 from rlkit.envs.resuming.layers import LIBRARIES, Layer
+from rlkit.envs.resuming.origins import Generators
 
 MAX_REPLAY = 100_000
 TOO_LONG = "it would take too many steps to replay"
-_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _NOT_COMPARED = ("venv", "_np_random", "_np_random_seed", "_cached_spec", "render_mode")
-Origin = int | dict[str, Any]
-"""What fixes an episode's course: the seed of its reset, or the state of the generators just before it."""
 
 
 class NotExactError(RlkitError):
@@ -39,38 +34,9 @@ class Stack:
         self.saves = any(layer.saves for layer in layers)
         unknown = [layer for layer in self._kept if layer.attributes is None and not layer.saves]
         hopeless = unknown if not self.saves else [layer for layer in unknown if layer.itself is None]
-        self.obstacle = _why_unknown(hopeless[-1]) if hopeless else None
-        self._generators: list[str] | None = None
-
-    def origin(self) -> dict[str, Any]:
-        """The state of all that makes the env's next episode random."""
-        core = self._core
-        if core.kind == "BaseEnv" and core.is_pure:  # MinAtar's
-            return {"game": _state(core.get("game").random), "action": core.get("game").last_action}
-        if self._generators is None:
-            own = vars(core.itself) if self.replayed and core.itself is not None and not core.is_pure else {}
-            self._generators = [name for name, value in own.items() if isinstance(value, _GENERATORS)]
-        found = ((name, core.get(name)) for name in self._generators or ["_np_random"])
-        origin = {name: _state(generator) for name, generator in found if generator is not None}
-        if core.kind == "AtariEnv" and core.is_pure:
-            origin["ale"] = np.frombuffer(core.call("clone_state", True).serialize(), np.uint8)
-        return origin
-
-    def rewind(self, origin: Origin) -> int | None:
-        """Go back to `origin`, and return the seed for the reset that follows."""
-        if not isinstance(origin, dict):
-            return int(origin)
-        core = self._core
-        if "game" in origin and core.kind == "BaseEnv" and core.itself is not None:
-            _set_state(core.get("game").random, origin["game"])
-            core.get("game").last_action = origin["action"]
-        if "ale" in origin and core.kind == "AtariEnv":
-            core.call("restore_state", type(core.call("clone_state"))(origin["ale"].tobytes()))
-        for name, state in origin.items():
-            if isinstance(generator := core.get(name), _GENERATORS):
-                _set_state(generator, state)
-                core.set(name, generator)  # In another process, that was a copy.
-        return None
+        self.obstacle = _why_unknown(hopeless[-1], self.saves) if hopeless else None
+        generators = Generators(self._core, searching=bool(self.replayed))
+        self.origin, self.rewind = generators.origin, generators.rewind
 
     def state_dict(self) -> dict[str, Any]:
         states = [] if self.obstacle else [[layer.kind, self._state_of(layer)] for layer in self._stateful()]
@@ -137,7 +103,9 @@ class Stack:
                 )
 
 
-def _why_unknown(layer: Layer) -> str:
+def _why_unknown(layer: Layer, is_out_of_reach: bool) -> str:
+    if is_out_of_reach:
+        return f"rlkit cannot look into a {layer.kind} in another process. With env_workers it can"
     if type(layer.itself).__module__.startswith(LIBRARIES):
         return f"rlkit cannot restore a {layer.kind}"
     return (
@@ -149,19 +117,6 @@ def _why_unknown(layer: Layer) -> str:
 def _checksums(layer: Layer) -> dict[str, str | None]:
     own = {} if layer.itself is None else vars(layer.itself)
     return {name: checksum(value) for name, value in own.items() if name not in _NOT_COMPARED}
-
-
-def _state(generator: Any) -> Any:
-    if isinstance(generator, np.random.Generator):
-        return generator.bit_generator.state
-    return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
-
-
-def _set_state(generator: Any, state: Any) -> None:
-    if isinstance(generator, np.random.Generator):
-        generator.bit_generator.state = state
-    else:
-        (generator.setstate if isinstance(generator, random.Random) else generator.set_state)(state)
 
 
 def _like(statistics: Any, values: dict[str, Any]) -> Any:
