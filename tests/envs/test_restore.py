@@ -10,6 +10,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces, wrappers
+from stable_baselines3.common.atari_wrappers import EpisodicLifeEnv
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
@@ -67,10 +68,11 @@ def test_a_simulator_goes_on_bit_for_bit(env_id, n_envs, restore, caplog):
     assert not caplog.records
 
 
-def test_a_single_ale_env_in_wrappers_goes_on_bit_for_bit(restore, caplog):
+@pytest.mark.parametrize("wrap", [Monitor, lambda env: EpisodicLifeEnv(Monitor(env))])
+def test_a_single_ale_env_in_wrappers_goes_on_bit_for_bit(wrap, restore, caplog):
     def make():
         gym.register_envs(ale_py)
-        return wrappers.FrameStackObservation(gym.make("ALE/Breakout-v5", obs_type="ram"), 2)
+        return wrappers.FrameStackObservation(wrap(gym.make("ALE/Breakout-v5", obs_type="ram")), 2)
 
     envs, restored = open_envs(make, seed=1), open_envs(make, seed=2)
     assert run(envs, 500, 0)[1]

@@ -59,7 +59,7 @@ class ListDriver:
             self._record.start_episode(row)
 
     def _start(self, row: int, seed: int | None = None, find_mask: bool = False) -> dict[str, Any]:
-        if self._logs[row].maxlen:
+        if self._logs[row].maxlen and not self._stacks[row].plays_on():
             self._logs[row].clear()
             self._origins[row] = self._stacks[row].origin() if seed is None else seed
         result = self._members[row].reset(seed=seed)

@@ -37,6 +37,11 @@ class Stack:
         self.obstacle = _why_unknown(hopeless[-1], self.saves) if hopeless else None
         generators = Generators(self._core, searching=bool(self.replayed))
         self.origin, self.rewind = generators.origin, generators.rewind
+        self._lives = [layer for layer in self.replayed if layer.kind == "EpisodicLifeEnv"]
+
+    def plays_on(self) -> bool:
+        """Whether the next reset only follows a lost life, and so is no place to replay from."""
+        return bool(self._lives) and not self._lives[0].get("was_real_done")
 
     def state_dict(self) -> dict[str, Any]:
         states = [] if self.obstacle else [[layer.kind, self._state_of(layer)] for layer in self._stateful()]
