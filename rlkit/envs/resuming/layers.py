@@ -67,8 +67,11 @@ def layers_of(env: Any) -> list[Layer]:
     kind, module = type(env).__name__, type(env).__module__
     is_known = module.startswith(LIBRARIES)
 
-    def own(name: str) -> Any:  # A VecEnv's wrapper would answer for the layers inside it.
-        return inspect.getattr_static(env, name, None)
+    # A VecEnv's wrapper would answer for the layers inside it. But a static look slows an env for good.
+    look: Any = getattr if isinstance(env, gymnasium.Env) else inspect.getattr_static
+
+    def own(name: str) -> Any:
+        return look(env, name, None)
 
     layer = Layer(
         kind,
@@ -81,7 +84,8 @@ def layers_of(env: Any) -> list[Layer]:
         call=lambda name, *arguments: getattr(env, name)(*arguments),
         itself=env,
     )
-    inner = env.env if isinstance(env, gymnasium.Wrapper | VectorWrapper) else own("venv")
+    is_wrapper = isinstance(env, gymnasium.Wrapper | VectorWrapper)
+    inner = env.env if is_wrapper else None if isinstance(env, gymnasium.Env) else own("venv")
     return [layer, *([] if inner is None else layers_of(inner))]
 
 
