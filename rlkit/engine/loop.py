@@ -101,11 +101,10 @@ class Loop:
             self.trainer.losses.take_mean(),
             self.trainer.actor.exploration_level(),
         )
-        records = [
-            EpisodeRecord(number, clock.steps, episode.total_reward, episode.length, loss, level)
-            for number, episode in enumerate(finished, clock.episodes - len(finished) + 1)
-        ]
-        self.recent_returns.extend(episode.total_reward for episode in finished)
+        records = []
+        for number, (_, total, length) in enumerate(finished, clock.episodes - len(finished) + 1):
+            records.append(EpisodeRecord(number, clock.steps, total, length, loss, level))
+            self.recent_returns.append(total)
         finished.clear()
         return records
 

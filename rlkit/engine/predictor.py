@@ -82,13 +82,14 @@ class Predictor:
             step = get_backend("numba").compile(decide, self._stream)
         except CompileError:
             return eager
-        inputs, legal_array = list(state.leaves.items()), state.mask
+        inputs, legal_bytes = list(state.leaves.items()), state.mask.data.cast("B")
+        all_legal = state.mask.tobytes()
         q, action = outputs[0].numpy(), outputs[1].numpy()
 
         def single(leaves: dict[str, np.ndarray], mask: np.ndarray | None) -> Prediction:
             for name, array in inputs:
                 array[...] = leaves[name]
-            legal_array[...] = True if mask is None else mask
+            legal_bytes[:] = all_legal if mask is None else mask.tobytes()
             step.run()
             return q.copy(), action.copy()
 

@@ -56,7 +56,7 @@ class Trainer:
             compiler=self._compile,
             ledger=Ledger(streams=shared.streams, memory=copy.deepcopy(shared.memory)),
         )
-        self.losses = context.losses
+        self.losses, self._loss = context.losses, context.losses.seen
         self.buffer: Any = None
         self._bind(arrays)
         self._exploring = context.stream("exploration")
@@ -82,7 +82,7 @@ class Trainer:
         for refresh in self._schedules:
             refresh()
         self._learn()
-        if not isfinite(self.losses.seen[0]):
+        if not isfinite(self._loss[0]):
             self.losses.clear()
             raise DivergenceError(
                 f"at step {clock.steps}: the loss or its gradient is not finite, so that update was not "

@@ -45,6 +45,7 @@ class ListDriver:
         self._logs = [deque[int](maxlen=MAX_REPLAY + 1 if replays else 0) for _ in self._members]
         """The actions of each env since its origin."""
         self._decode, self._counts_lives = record.spaces.actions.one, self.facts.counts_lives
+        self._write_mask = record.after.write_mask
         self._now, self._after = arrays.now.memory, arrays.after.memory
         # A memoryview reads or writes one item several times faster than its array does.
         self._flags = arrays.terminated.data, arrays.truncated.data, arrays.first.data
@@ -89,8 +90,8 @@ class ListDriver:
         actions, rewards, returns, lengths = self._numbers
         while ended:
             row = ended.pop()
-            for flags in self._flags:
-                flags[row] = False
+            terminations, truncations, firsts = self._flags
+            terminations[row] = truncations[row] = firsts[row] = False
         for row, env, write, log in playing:
             log.append(action := actions[row])
             result = env.step(self._decode(action))
@@ -110,7 +111,7 @@ class ListDriver:
             except Violation as violation:
                 raise Violation(str(violation), row) from None
             if self.mask_source:
-                self._record.after.write_mask(row, self._mask(row, obs, info), over)
+                self._write_mask(row, self._mask(row, obs, info), over)
             elif has_mask and self._purpose.obeys_masks:
                 raise Violation(LATE_MASK, row)
             self._observations[row], self.infos[row], rewards[row] = obs, info, reward
