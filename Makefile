@@ -9,7 +9,7 @@ INSTALL_PLUGINS := $(addprefix -e ./,$(dir $(PLUGINS)))
 .PHONY: demo test lint docs bench
 
 demo: $(VENV)/.installed
-	$(BIN)/rlkit train CartPole-v1 --steps 50000 --seed 0
+	$(BIN)/rlkit train CartPole-v1 --seed 0 --eval-every 5000 --stop-at 500
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -q -n 2

@@ -112,8 +112,10 @@ class Training:
         if own is not self._own_loop:
             self._take_up(own)
         self._actor.prepare(to_train=True)
-        self._act()
-        self._actor.pause_training()
+        try:
+            self._act()
+        finally:
+            self._actor.pause_training()
         return own.proposal()
 
     def observe(self, obs: Any, step: tuple[Any, ...], next_obs: Any, masks: Any, live: Any) -> None:

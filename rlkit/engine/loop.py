@@ -62,35 +62,36 @@ class Loop:
         trainer.context.keep("loop", self)
 
     def run(self, source: Source, watcher: Watcher) -> None:
+        self.trainer.prepare()
+        try:
+            self._run(source, watcher)
+        except DivergenceError as error:
+            raise DivergenceError(f"{source.name} {error}") from None
+        finally:
+            self.trainer.actor.pause_training()
+        reached = zip((self._clock.steps, self._clock.episodes), self.goal, strict=True)
+        self._surplus = Clock(*(int(max(0, now - end)) if math.isfinite(end) else 0 for now, end in reached))
+
+    def _run(self, source: Source, watcher: Watcher) -> None:
         trainer, clock, finished = self.trainer, self._clock, source.finished
         act, step, observe = trainer.act, source.step, trainer.observe
-        trainer.prepare()
         self._resume(source)
         while clock.steps < self.goal[0] and clock.episodes < self.goal[1]:
             try:
                 act()
                 observe(step(), len(finished))
-            except BaseException as error:
-                self._abandon(source, error)
+            except BaseException:
+                finished.clear()
+                source.disturb()
                 raise
             if finished or clock.steps >= watcher.next_step:
                 trainer.actor.pause_training()
                 watcher(self.record(finished))
                 self._resume(source)
-        trainer.actor.pause_training()
-        reached = zip((clock.steps, clock.episodes), self.goal, strict=True)
-        self._surplus = Clock(*(int(max(0, now - end)) if math.isfinite(end) else 0 for now, end in reached))
 
     def _resume(self, source: Source) -> None:
         source.ready()
         self.trainer.actor.prepare(to_train=True)
-
-    def _abandon(self, source: Source, error: BaseException) -> None:
-        self.trainer.actor.pause_training()
-        source.finished.clear()
-        source.disturb()
-        if isinstance(error, DivergenceError):
-            error.args = (f"{source.name} {error}",)
 
     def record(self, finished: list[Episode]) -> list[EpisodeRecord]:
         """Take the episodes that the last step has ended."""

@@ -102,10 +102,8 @@ class Recipe:
         if self.saved or not (isinstance(self.env, str) or self.kwargs or self.wrappers):
             return dict(self.saved) if self.saved else None
         kwargs = {key: value for key, value in self.kwargs.items() if key != "render_mode"}
-        unsaved, names = (
-            [key for key in kwargs if unstorable_in(kwargs[key])],
-            list(map(_name_of, self.wrappers)),
-        )
+        unsaved = [key for key in kwargs if unstorable_in(kwargs[key])]
+        names = list(map(_name_of, self.wrappers))
         return {
             "id": self.name,
             "is_function": callable(self.env),
@@ -162,7 +160,7 @@ def choose_env(
 def _require_named(saved: SavedRecipe, env: Any, kwargs: Mapping[str, Any], has_wrappers: bool) -> None:
     """A file may choose only what computes within the process. Text may be a path, or an address."""
     module = getattr(env, "__module__", None) if callable(env) else (env or saved.id).rpartition(":")[0]
-    unnamed = [name for name in saved.wrappers if not _is_plain(name) and name.partition(":")[0] != module]
+    unnamed = [name for name in saved.wrappers if not (_is_plain(name) or _is_in(module, name))]
     wrappers = saved.wrappers if unnamed and not has_wrappers else []
     trust = "If you trust it, name it yourself"
     if env is None and module:
@@ -237,6 +235,11 @@ def _name_of(wrapper: Wrapper) -> str | None:
         return wrapper
     module, name = getattr(wrapper, "__module__", ""), getattr(wrapper, "__qualname__", "")
     return f"{module}:{name}" if getattr(sys.modules.get(module), name, None) is wrapper else None
+
+
+def _is_in(module: str | None, wrapper: str) -> bool:
+    """A dotted name could reach on, into any module that this one imports."""
+    return wrapper.startswith(f"{module}:") and wrapper.partition(":")[2].isidentifier()
 
 
 def _is_plain(wrapper: str) -> bool:

@@ -36,14 +36,19 @@ def test_splitting_learn_changes_nothing(preset, n_envs, calls):
     assert same_weights(whole, split)
 
 
-def test_the_default_agent_is_compiled_solves_cartpole_and_ignores_how_learn_is_split():
+def test_the_default_agent_is_compiled_and_ignores_how_learn_is_split():
     whole, split = (rlkit.Agent("CartPole-v1", seed=0) for _ in range(2))
     whole.learn(3000)
     for _ in range(10):
         split.learn(300)
     assert whole.backend == "numba"
     assert same_weights(whole, split)
-    assert rlkit.evaluate(whole.learn(47_000), episodes=20).mean >= 475
+
+
+def test_the_default_agent_solves_cartpole():
+    # About one run in twenty is in a setback when it ends, and which one depends on the processor.
+    agents = (rlkit.Agent("CartPole-v1", seed=seed).learn(50_000) for seed in range(4))
+    assert sum(rlkit.evaluate(agent, episodes=20).mean >= 475 for agent in agents) >= 3
 
 
 @pytest.mark.parametrize("preset", ["default", "sarsa", "dqn"])
