@@ -8,6 +8,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 import gymnasium
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from rlkit.core.errors import EnvError
@@ -132,7 +133,14 @@ def _from_recipe(recipe: Recipe, n_envs: int, workers: int | None, render_mode: 
         return _made_here(recipe, n_envs, render_mode)
     if workers > n_envs:
         raise EnvError(f"{workers} workers need at least as many envs, but n_envs is {n_envs}.")
-    return WorkerDriver(partial(_made_here, recipe), n_envs, workers)
+    registered = [ids.find_spec(recipe.env)] if isinstance(recipe.env, str) else []
+    return WorkerDriver(partial(_made_in_worker, recipe, registered), n_envs, workers)
+
+
+def _made_in_worker(recipe: Recipe, registered: list[EnvSpec], n_envs: int) -> Driver:
+    """A worker that is not forked lacks what the user's script has registered."""
+    gymnasium.registry.update({spec.id: spec for spec in registered})
+    return _made_here(recipe, n_envs)
 
 
 def _made_here(recipe: Recipe, n_envs: int, render_mode: str | None = None) -> Driver:

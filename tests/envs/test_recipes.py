@@ -1,6 +1,7 @@
 """Arguments and wrappers: remembered, and never followed out of the process on a file's word."""
 
 import sys
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -179,6 +180,15 @@ def test_workers_change_nothing_and_a_resume_may_have_another_number(workers, ca
     assert (resumed.recent_returns, caplog.messages) == (alone.recent_returns, [])
     for agent in (shared, resumed):
         agent.close()
+
+
+def test_a_spawned_worker_makes_an_id_that_was_registered_here(monkeypatch):
+    monkeypatch.setitem(gym.registry, "Mine-v0", EnvSpec("Mine-v0", "gymnasium.envs.toy_text:TaxiEnv"))
+    spawning = partial(gym.vector.AsyncVectorEnv, context="spawn")
+    monkeypatch.setattr("rlkit.envs.drivers.workers.AsyncVectorEnv", spawning)
+    agent = make("Mine-v0", env_workers=1).learn(20)
+    agent.close()
+    assert same_weights(agent, make("Mine-v0").learn(20))
 
 
 class Fragile(Chain):
