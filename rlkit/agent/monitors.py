@@ -1,5 +1,6 @@
 """The built-in callbacks."""
 
+import logging
 import math
 import os
 from collections import deque
@@ -13,7 +14,7 @@ from rlkit.agent.evaluation import Evaluation, Seed, evaluate
 from rlkit.agent.spec import AgentSpec
 from rlkit.checkpoint.contents import read_checkpoint
 from rlkit.core.arguments import require_count, require_number, require_path
-from rlkit.core.errors import SpecError
+from rlkit.core.errors import CheckpointError, SpecError
 from rlkit.envs.recipe import choose_env
 
 
@@ -101,7 +102,11 @@ def _is_from(agent: Agent, path: str) -> bool:
     """Whether this agent's run left the file, and not an earlier experiment."""
     if not os.path.exists(path):
         return False
-    saved, own = read_checkpoint(path), agent.contents(weights_only=True)
+    try:
+        saved, own = read_checkpoint(path), agent.contents(weights_only=True)
+    except CheckpointError as error:
+        logging.getLogger("rlkit").warning("%s. The next evaluation replaces it.", error)
+        return False
     try:
         spec = AgentSpec.model_validate(saved.spec).model_dump(mode="json")  # With any newer defaults.
     except ValueError:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from rlkit.core.files import atomic_write
 from rlkit.runs.errors import RunError, accessing
 
 if TYPE_CHECKING:
@@ -22,22 +23,12 @@ class EpisodeLog:
     def __init__(self, path: Path, episodes: int) -> None:
         self._path = path
         self._rows: list[EpisodeRecord] = []
-        with accessing("write", path), path.open("a+b") as file:
-            file.seek(0)
-            end = last = 0
-            for line in file:
-                number = line.partition(b",")[0]
-                if not line.endswith(b"\n") or (end and last == episodes):
-                    break
-                if number.isdigit():
-                    if int(number) > episodes:
-                        break
-                    last = int(number)
-                end += len(line)
-            file.truncate(end)
-            if not end:
-                file.write(f"{_HEADER}\n".encode())
-        if last < episodes:
+        with accessing("write", path):
+            text = path.read_text("utf-8-sig", errors="replace") if path.exists() else ""
+            kept = [row for row in _numbered_rows(text, path) if row[0] <= episodes]
+            with atomic_write(path) as file:
+                file.write("".join(f"{line}\n" for line in [_HEADER, *(line for _, line in kept)]).encode())
+        if (last := kept[-1][0] if kept else 0) < episodes:
             logging.getLogger("rlkit").warning("%s has lost episodes %d to %d.", path, last + 1, episodes)
 
     def add(self, episode: "EpisodeRecord") -> None:
@@ -56,12 +47,32 @@ class EpisodeLog:
 
 def read_episodes(path: Path) -> dict[str, np.ndarray]:
     """Each column `[episodes]`, with NaN for no loss. A row that is still being written is left out."""
-    with accessing("read", path), path.open(encoding="utf-8-sig", errors="replace") as file:
-        if file.readline(len(_HEADER) + 1).strip() != _HEADER:
-            raise RunError(f"{path} is not an episode log: its first line must be {_HEADER}")
-        rows = (line.replace(",,", ",nan,") for line in file if line.endswith("\n") and line.strip(",\n"))
-        try:
-            table = np.fromiter((row.split(",") for row in rows), np.dtype((float, len(COLUMNS))))
-        except ValueError as error:
-            raise RunError(f"{path} is damaged: {str(error)[:200]}") from None
+    with accessing("read", path):
+        rows = _numbered_rows(path.read_text("utf-8-sig", errors="replace"), path)
+    try:
+        cells = (line.replace(",,", ",nan,").split(",") for _, line in rows)
+        table = np.fromiter(cells, np.dtype((float, len(COLUMNS))))
+    except ValueError as error:
+        raise RunError(f"{path} is damaged: {str(error)[:200]}") from None
     return dict(zip(COLUMNS, table.T, strict=True))
+
+
+def _numbered_rows(text: str, path: Path) -> list[tuple[int, str]]:
+    """In the order of their episodes, however a spreadsheet has sorted them."""
+    lines, rows, has_header = text.split("\n"), [], False
+    for place, written in enumerate(lines, 1):
+        line = written.replace('"', "").replace(" ", "")  # Every cell is a number, or a column's name.
+        cells = line.split(",")
+        if len(cells) == len(COLUMNS) and cells[0].isdecimal() and cells[-1] and "\0" not in line:
+            rows.append((int(cells[0]), line))
+        elif line == _HEADER:
+            has_header = True
+        # A last line with no end is still being written, and a power cut leaves zero bytes.
+        elif line.strip(",") and place < len(lines) and "\0" not in line:
+            raise RunError(
+                f"{path} is damaged: line {place} is {line[:60]!r}, not a row of {_HEADER}. Save it with "
+                "those columns and commas between them, or move it away"
+            )
+    if rows and not has_header:
+        raise RunError(f"{path} is not an episode log: its first line must be {_HEADER}")
+    return sorted(rows)

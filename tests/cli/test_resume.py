@@ -88,6 +88,42 @@ def test_rows_from_after_the_checkpoint_are_dropped(tail):
     assert Path("log.csv").read_bytes() == kept
 
 
+@pytest.mark.parametrize(
+    "resave",
+    [
+        lambda lines: "\r".join(lines),
+        lambda lines: (
+            "\ufeff" + "\r\n".join([lines[0], *sorted(lines[1:], key=lambda row: row.split(",")[2])])
+        ),
+        lambda lines: "".join('"' + line.replace(",", '","') + '"\n' for line in lines) + ",,,,,\n",
+    ],
+)
+def test_a_log_that_a_spreadsheet_saved_loses_no_row(train, rlkit, resave):
+    train("--steps 300 --out whole")
+    train("--steps 200 --out parts")
+    log = Path("parts/episodes.csv")
+    log.write_bytes(resave(log.read_text().splitlines()).encode())
+    rlkit(f"{RESUME} parts --steps 300")
+    assert_same_run("whole", "parts")
+
+
+def test_a_log_that_cannot_be_read_is_named_and_left_as_it_is(train, rlkit, files):
+    train("--steps 100 --out run")
+    log = Path("run/episodes.csv")
+    log.write_text(log.read_text().replace(",", ";"))
+    before = files("run")
+    assert "line 1 is 'episode;step" in rlkit(f"{RESUME} run --steps 200", 1).err
+    assert files("run") == before
+
+
+def test_a_damaged_best_agent_is_said_and_replaced(train, rlkit, caplog):
+    train("--steps 100 --eval-every 50 --out run")
+    Path("run/best.rlkit").write_bytes(b"damaged")
+    rlkit(f"{RESUME} run --steps 150")
+    assert "best.rlkit is damaged" in caplog.text
+    assert Agent.load("run/best.rlkit").num_timesteps == 150
+
+
 def test_a_lost_log_and_an_edited_spec_are_pointed_out(train, rlkit, caplog):
     train("--episodes 5 --out run")
     Path("run/episodes.csv").unlink()
