@@ -16,7 +16,6 @@ from torch import nn
 
 from rlkit.agent.callbacks import CallbackLike, Dispatcher, as_callbacks
 from rlkit.agent.interrupts import deferring_interrupt
-from rlkit.agent.progress import ProgressBar
 from rlkit.agent.spec import SpecLike, resolve_spec
 from rlkit.agent.training import Training
 from rlkit.checkpoint.contents import Contents, blaming, read_checkpoint, versions_for, write_checkpoint
@@ -116,12 +115,8 @@ class Agent:
 
     def _assemble(self, actor: Actor, spaces: Spaces, n_envs: int, backend: str) -> None:
         self.actor, facts = actor, actor.context
-        self.seed, self.device, self.encoder, self.clock = (
-            facts.seed,
-            facts.device,
-            facts.encoder,
-            facts.clock,
-        )
+        self.seed, self.device = facts.seed, facts.device
+        self.encoder, self.clock = facts.encoder, facts.clock
         self.predictor = Predictor(self.actor, compiles=choose_backend(backend, self.device) != "eager")
         self.training = Training(self.actor, spaces, n_envs, backend)
         self._backend = backend
@@ -187,7 +182,11 @@ class Agent:
         steps = None if total_timesteps is None else require_count("total_timesteps", total_timesteps)
         episodes = None if episodes is None else require_count("episodes", episodes)
         self._require_idle("learn")
-        callbacks = as_callbacks(callback) + [ProgressBar()] * bool(progress_bar)
+        callbacks = as_callbacks(callback)
+        if progress_bar:
+            from rlkit.agent.progress import ProgressBar  # Only a bar needs rich.
+
+            callbacks = [*callbacks, ProgressBar()]
         loop, envs = self.training.turn_to_envs()
         loop.aim(steps, episodes)
         if steps and not self.num_timesteps:

@@ -10,10 +10,10 @@ from typing import Any, Literal
 import numpy as np
 
 from rlkit.agent.agent import Agent
-from rlkit.agent.progress import format_return
 from rlkit.core.arguments import require_count, resolve_seed
 from rlkit.core.errors import SpecError
 from rlkit.core.random import derive_seed
+from rlkit.core.wording import format_return
 from rlkit.envs import Envs, Episode, open_envs
 from rlkit.envs.recipe import Wrapper, choose_env
 from rlkit.envs.spaces.guards import Violation

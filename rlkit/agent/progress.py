@@ -15,6 +15,7 @@ from rich.table import Table
 from rich.text import Text
 
 from rlkit.agent.callbacks import Callback
+from rlkit.core.wording import format_return
 
 RECENT_EPISODES = 20
 _LEAST_LINE_GAP, _MOST_LINE_GAP = 2.0, 60.0
@@ -103,8 +104,3 @@ class ProgressBar(Callback):
         )
         figures = (Text.assemble((f"{name} ", "dim"), value) for name, value in self._figures().items())
         return Group(bar, Text("   ").join(figures))
-
-
-def format_return(value: float) -> str:
-    """One decimal, or more for a small number."""
-    return f"{value:,.1f}" if abs(value) >= 10 or value == 0 else f"{value:#.3g}"

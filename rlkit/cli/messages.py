@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from rlkit.core.wording import format_return
+
 if TYPE_CHECKING:
     from rlkit.agent.evaluation import Evaluation
 
@@ -27,8 +29,6 @@ def this_command(context: typer.Context, *more: str) -> str:
 
 
 def score(result: "Evaluation", deterministic: bool = True) -> str:
-    from rlkit.agent.progress import format_return
-
     count = len(result.returns)
     episodes = f"{count:,} {'greedy' if deterministic else 'exploring'} episode{'s' * (count > 1)}"
     spread = {"std": result.std, "min": result.returns.min(), "max": result.returns.max()}

@@ -15,6 +15,7 @@ from rlkit.cli.evaluate import EPISODES
 from rlkit.cli.options import count_option
 from rlkit.cli.run_envs import RunEnvs, TypedEnvs
 from rlkit.core.errors import SpecError
+from rlkit.core.wording import format_return
 
 if TYPE_CHECKING:
     from rlkit.agent.agent import Agent
@@ -208,7 +209,6 @@ def _announce(folder: "RunFolder", agent: "Agent", envs: RunEnvs, unfinished: bo
 
 def _report(folder: "RunFolder", agent: "Agent", plan: "Plan", envs: RunEnvs, outcome: "Outcome") -> None:
     from rlkit.agent.evaluation import evaluate
-    from rlkit.agent.progress import format_return
 
     if outcome.signal is not None:
         print(f"Saved at step {agent.num_timesteps:,}. Go on with:\n  {_resuming(folder, *envs.naming())}")

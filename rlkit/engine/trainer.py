@@ -103,8 +103,9 @@ class Trainer:
         step, layout = self._step, self.context.layout
         step.mask.copy_(self._mask)
         step.first.copy_(self._first)
+        kept = arrays_of(layout, step.obs)
         for name, array in arrays_of(layout, self._obs).items():
-            arrays_of(layout, step.obs)[name].copy_(array)
+            kept[name].copy_(array)
 
     def _keep(self) -> None:
         """Traced."""
