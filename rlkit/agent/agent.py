@@ -373,10 +373,10 @@ class Agent:
 
     @classmethod
     def _from_bytes(cls, saved: bytes, device: torch.device, backend: str, encoder: nn.Module | None) -> Self:
-        with tempfile.NamedTemporaryFile() as file:
-            file.write(saved)
-            file.flush()
-            return cls.load(file.name, device=device, backend=backend, encoder=encoder)
+        with tempfile.TemporaryDirectory() as folder:
+            with open(path := os.path.join(folder, "agent.rlkit"), "wb") as file:
+                file.write(saved)
+            return cls.load(path, device=device, backend=backend, encoder=encoder)
 
     def close(self) -> None:
         """Close the envs that the agent made."""
