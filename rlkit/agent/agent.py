@@ -152,7 +152,7 @@ class Agent:
 
     @property
     def network(self) -> nn.Module:
-        """The network that predicts. Its `state_dict()` is always current, and its values may be changed."""
+        """The network that predicts. It may be changed as in torch, between calls or in a callback."""
         return self.actor.lend_network()
 
     @property
@@ -324,11 +324,14 @@ class Agent:
         device: str | torch.device = "auto",
         backend: str = "auto",
         encoder: nn.Module | None = None,
+        network: nn.Module | None = None,
     ) -> Self:
         """Open a checkpoint. Nothing in it is run or imported.
 
         With no word of an env, that is made from its saved id, and the replay read, only if the agent learns
         on. The saved id keeps its saved arguments and wrappers, unless others are given.
+
+        If layers were added to the saved agent's network, or replaced, `network` is one with those changes.
         """
         path = require_path("path", path)
         saved = read_checkpoint(path)
@@ -340,7 +343,7 @@ class Agent:
             spec, clock = AgentSpec.model_validate(saved.spec), Clock(saved.steps, saved.episodes)
             spaces = Spaces.from_json(saved.spaces, spec.network.needs_true_bounds)
             actor = build_actor(spec, spaces.layout, saved.seed, clock, device, backend, encoder)
-            actor.load_state_dict(saved.model)
+            actor.load_state_dict(saved.model, network)
             agent = cls.around(actor, spaces, saved.n_envs, backend)
             agent.training.expect(path, saved)
         if any(given is not None for given in (env, env_kwargs, wrappers, env_workers)):
@@ -349,21 +352,26 @@ class Agent:
 
     def snapshot(self, device: str | None = None) -> Self:
         """A separate agent with this one's weights as they are now, and none of its replay."""
-        self.actor.prepare(to_train=False)
         clock, backend = Clock(self.num_timesteps, self.num_episodes), "auto" if device else self._backend
         layout = self.spaces.layout
         actor = build_actor(self.spec, layout, self.seed, clock, device or self.device, backend, self.encoder)
-        actor.network.load_state_dict(self.actor.network.state_dict())
+        actor.load_state_dict(self.actor.state_dict(), self._edited_network())
         twin = self.around(actor, self.spaces, self.n_envs, backend)
         twin.training.recipe = self.training.recipe
         return twin
+
+    def _edited_network(self) -> nn.Module | None:
+        """The network, if it may hold code that the spec and the encoder do not."""
+        return self.actor.network if self.actor.networks.edits().keys() - {"frozen"} else None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy or a pickle is a `save` and a `load`. Compiled steps would stay bound to this agent."""
         with tempfile.TemporaryDirectory() as folder:
             self.save(path := os.path.join(folder, "agent.rlkit"))
+            modules = {"encoder": self.encoder, "network": self._edited_network()}
+            options = {"device": self.device, "backend": self._backend, **modules}
             with open(path, "rb") as file:
-                return self._from_bytes, (file.read(), self.device, self._backend, self.encoder)
+                return self._from_bytes, (file.read(), options)
 
     def __deepcopy__(self, _: Any) -> Self:
         """Unlike a file, a copy can keep the function that makes the env."""
@@ -372,11 +380,11 @@ class Agent:
         return twin
 
     @classmethod
-    def _from_bytes(cls, saved: bytes, device: torch.device, backend: str, encoder: nn.Module | None) -> Self:
+    def _from_bytes(cls, saved: bytes, options: Mapping[str, Any]) -> Self:
         with tempfile.TemporaryDirectory() as folder:
             with open(path := os.path.join(folder, "agent.rlkit"), "wb") as file:
                 file.write(saved)
-            return cls.load(path, device=device, backend=backend, encoder=encoder)
+            return cls.load(path, **options)
 
     def close(self) -> None:
         """Close the envs that the agent made."""

@@ -111,11 +111,11 @@ class Training:
         own.start_step(obs, masks, episode_start)
         if own is not self._own_loop:
             self._take_up(own)
-        self._actor.prepare(to_train=True)
+        self._resume()
         try:
             self._act()
         finally:
-            self._actor.pause_training()
+            self._pause()
         return own.proposal()
 
     def observe(self, obs: Any, step: tuple[Any, ...], next_obs: Any, masks: Any, live: Any) -> None:
@@ -123,13 +123,13 @@ class Training:
             self._take_up(self._new_own_loop(False))
         if (own := self._own_loop) is None or not own.is_waiting:
             raise SpecError("observe reports the step that follows an act. Call act(obs) first")
-        self._actor.prepare(to_train=True)
+        self._resume()
         try:
             self._observe(own.end_step(obs, step, next_obs, masks, live), len(own.finished))
         finally:
             if own.finished:
                 self.loop.record(own.finished)  # type: ignore[union-attr]
-            self._actor.pause_training()
+            self._pause()
 
     def _new_own_loop(self, has_masks: bool) -> OwnLoop:
         """With no replay yet, the first observation decides whether the agent learns with masks."""
@@ -152,6 +152,7 @@ class Training:
         self.trainer.prepare()
         self.trainer.follow()
         self._own_loop, self._act, self._observe = own, self.trainer.act, self.trainer.observe
+        self._resume, self._pause = self.trainer.resume, self.trainer.pause
 
     def state(self) -> tuple[dict[str, Any] | None, dict[str, Any] | None]:
         """Of the trainer and of its source, whether in memory or still in the file that was loaded."""

@@ -1,6 +1,6 @@
 """What a spec is handed when it builds its part."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -10,17 +10,23 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rlkit.core.attributes import Attributes, tensors_of
 from rlkit.core.clock import Clock, Ticker, Unit
 from rlkit.core.layout import Layout
 from rlkit.core.memory import MemoryBudget
 from rlkit.core.meter import LossMeter
 from rlkit.core.protocols import Compiled, ExplorationSchedule, Stateful
 from rlkit.core.random import Stream, derive_seed, seeding_torch
-from rlkit.core.state import KeptTensor
+from rlkit.core.state import KeptTensor, collect, read_all, restore
 
 T = TypeVar("T")
 # The weight, its gradient, a target network's and two moments, in float32.
 _BYTES_PER_WEIGHT = 5 * 4
+ATTRIBUTES = "attributes"
+
+
+def is_within(path: str, outer: str) -> bool:
+    return f"{path}.".startswith(f"{outer}.")
 
 
 @dataclass
@@ -35,9 +41,48 @@ class Ledger:
     state: dict[str, Stateful] = field(default_factory=dict)
     parts: dict[str, Any] = field(default_factory=dict)
     streams: list[Stream] = field(default_factory=list)
-    refreshers: list[Callable[[], None]] = field(default_factory=list)
+    refreshers: dict[tuple[str, int], Callable[[], None]] = field(default_factory=dict)
+    """Each writes a schedule's level. Its key starts with the path of its part."""
     memory: MemoryBudget = field(default_factory=MemoryBudget)
     meter: LossMeter | None = None
+    parent: "Ledger | None" = None
+    """Its parts may be held by these, but are not saved with them."""
+    as_built: dict[str, str] = field(default_factory=dict)
+    """The marks of the parts' plain values. A checkpoint holds only those that have changed."""
+
+    def attributes(self, parts: Mapping[str, Any] | None = None) -> Attributes:
+        """Of the parts that have no `state_dict` of their own making."""
+        ledgers = [self] if self.parent is None else [self, self.parent]
+        objects = [one for ledger in ledgers for one in (*ledger.parts.values(), *ledger.state.values())]
+        tensors = [kept.tensor for kept in objects if isinstance(kept, KeptTensor)]
+        for module in objects:
+            tensors += tensors_of(module.state_dict()) if isinstance(module, nn.Module) else []
+        silent = {
+            path: part
+            for path, part in (self.parts if parts is None else parts).items()
+            if isinstance(part, nn.Module) or not isinstance(part, Stateful)
+        }
+        return Attributes(silent, [*objects, *tensors])
+
+    def state_dict(self) -> dict[str, Any]:
+        plain = self.attributes().state_dict(unless=self.as_built)
+        return collect(self.state) | ({ATTRIBUTES: plain} if plain else {})
+
+    def load_state_dict(self, state: Mapping[str, Any], device: torch.device) -> None:
+        restore(self.state, {path: part for path, part in state.items() if path != ATTRIBUTES})
+        if ATTRIBUTES in state:
+            self.attributes().load_state_dict(read_all(state[ATTRIBUTES]), device)
+
+    def drop(self, path: str, sparing: tuple[str, ...] = ()) -> None:
+        """Forget the part at `path`, and all within it but the parts at the paths in `sparing`."""
+
+        def goes(name: str) -> bool:
+            return is_within(name, path) and not any(is_within(name, spared) for spared in sparing)
+
+        gone = [self.state.pop(name) for name in list(filter(goes, self.state))]
+        self.streams[:] = [stream for stream in self.streams if not any(stream is one for one in gone)]
+        self.parts = {name: part for name, part in self.parts.items() if not goes(name)}
+        self.refreshers = {key: refresh for key, refresh in self.refreshers.items() if not goes(key[0])}
 
     @contextmanager
     def drawing_from(self, source: Stream, deterministic: bool) -> Iterator[None]:
@@ -93,7 +138,9 @@ class Context:
         """
         with replace(self, path=seeded_as or self.child(name).path).seeded():
             part = self.ledger.parts[self.child(name).path] = spec.build(self.child(name), *arguments)
-        return self.keep(name, part.to(self.device) if isinstance(part, nn.Module) else part)
+        self.keep(name, part.to(self.device) if isinstance(part, nn.Module) else part)
+        self.ledger.as_built |= self.ledger.attributes({self.child(name).path: part}).marks()
+        return part
 
     def seeded(self) -> AbstractContextManager[None]:
         """Let torch's initialisers draw from this path's seed, and put the global generator back after."""
@@ -135,15 +182,16 @@ class Context:
     def scheduled(self, schedule: ExplorationSchedule) -> Tensor:
         """A scalar tensor that follows `schedule` as the agent learns."""
         tensor = torch.zeros((), device=self.device)
-        on_host = self.device.type == "cpu"
-        write = partial(tensor.numpy().reshape(1).data.__setitem__, 0) if on_host else tensor.fill_
+        # Writing to the memory itself is much faster, but a network's moves when it is shared.
+        stays = self.device.type == "cpu" and "network" not in self.path.split(".")
+        write = partial(tensor.numpy().reshape(1).data.__setitem__, 0) if stays else tensor.fill_
         clock, level, counts_steps = self.clock, schedule.level, schedule.unit == "steps"
 
         def refresh() -> None:
             write(level(clock.steps if counts_steps else clock.episodes))
 
         refresh()
-        self.ledger.refreshers.append(refresh)
+        self.ledger.refreshers[self.path, id(tensor)] = refresh
         return tensor
 
     @property

@@ -26,8 +26,12 @@ def observation_of(leaves: Mapping[str, Tensor]) -> Observation:
 class _Views(dict[str, Tensor]):
     """Leaves that are views of `arrays`, for as long as they are still the `originals`."""
 
+    layout: Layout
     arrays: dict[str, Tensor]
     originals: list[Tensor]
+
+    def are_intact(self) -> bool:
+        return all(map(is_, self.values(), self.originals))
 
 
 def from_arrays(layout: Layout, arrays: dict[str, Tensor]) -> Observation:
@@ -41,13 +45,13 @@ def from_arrays(layout: Layout, arrays: dict[str, Tensor]) -> Observation:
             shape = layout.leaves[name].shape
             leaves[name] = part if len(shape) == 1 else part.view(-1, *shape)
     views = _Views({name: leaves[name] for name in layout.leaves})
-    views.arrays, views.originals = arrays, list(views.values())
+    views.layout, views.arrays, views.originals = layout, arrays, list(views.values())
     return views
 
 
 def arrays_of(layout: Layout, obs: Observation) -> dict[str, Tensor]:
     """The inverse of `from_arrays`."""
-    if isinstance(obs, _Views) and all(map(is_, obs.values(), obs.originals)):
+    if isinstance(obs, _Views) and obs.are_intact():
         return obs.arrays
     leaves = leaves_of(obs)
     return {
@@ -56,6 +60,14 @@ def arrays_of(layout: Layout, obs: Observation) -> dict[str, Tensor]:
         else leaves[name]
         for name in layout.arrays
     }
+
+
+def copied(obs: Observation) -> Observation:
+    """For a network, which may change its input in place. A compiled step drops a copy that it can."""
+    if isinstance(obs, _Views) and obs.are_intact():
+        return from_arrays(obs.layout, map_tensors(Tensor.clone, obs.arrays))
+    result: Observation = map_tensors(Tensor.clone, obs)
+    return result
 
 
 def blank_observation(layout: Layout, rows: int, device: torch.device | str = "cpu") -> Observation:

@@ -1,12 +1,12 @@
 """The TD objective, shared by every learner."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rlkit.core.backup import Backup, Evaluator, RuleInputs, checked, mixture, pick
-from rlkit.core.data import Atoms, Batch
+from rlkit.core.data import Atoms, Batch, copied
 from rlkit.core.protocols import Policy, QNetwork, TargetRule, ValueModel
 
 
@@ -18,6 +18,8 @@ class Objective:
     value: ValueModel
     policy: Policy
     level: Tensor
+    weights: nn.ParameterList = field(default_factory=nn.ParameterList)
+    """The value model's own parameters, which are trained with the network's."""
 
     def target(self, batch: Batch, online: QNetwork, target: QNetwork) -> Atoms:
         """The mixture `[B, K * M]` that the batch's actions should predict. It carries no gradient."""
@@ -27,10 +29,10 @@ class Objective:
         """What a target is mixed from: the rule's answer, and the next state's atoms `[B, A, M]`."""
 
         def evaluator(network: QNetwork) -> Evaluator:
-            return lambda obs: self.value.atoms(network(obs))
+            return lambda obs: self.value.atoms(network(copied(obs)))
 
         def behaviour(q: Tensor, mask: Tensor) -> Tensor:
-            return self.policy.probabilities(q, mask, self.level)
+            return self.policy.probabilities(q.clone(), mask.clone(), self.level.clone())
 
         from_online = evaluator(online)
         from_target = from_online if target is online else evaluator(target)

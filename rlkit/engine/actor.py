@@ -2,25 +2,30 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from rlkit.core.attributes import tensors_of
 from rlkit.core.backup import hide_illegal
 from rlkit.core.clock import Clock
 from rlkit.core.context import Context, Ledger
-from rlkit.core.data import Observation, blank_observation
+from rlkit.core.data import Observation, blank_observation, copied
 from rlkit.core.errors import SpecError
 from rlkit.core.layout import Layout
 from rlkit.core.objective import Objective
+from rlkit.core.protocols import Policy
 from rlkit.core.random import Stream
-from rlkit.core.state import collect, restore
+from rlkit.core.torch_modes import plain_torch
 from rlkit.core.weights import flat_weights
 from rlkit.engine.averaging import WeightAverage
 from rlkit.engine.devices import CPU, gains_from_gpu, parse_device
-from rlkit.engine.network_edits import NetworkEdits
+from rlkit.engine.edits.networks import Networks, copy_everything
+from rlkit.engine.policies import OnePerRow, Undisturbed, keeps_state
 from rlkit.engine.spec import AgentSpec
+
+_EDITS = "edits"
 
 
 class Decision(NamedTuple):
@@ -37,30 +42,41 @@ class Actor:
         self.spec, self.context = spec, context
         self.network = self._build_network(context)
         self.value = context.build("value", spec.value)
+        self._value_weights = self._gather_value_weights()
         self.policy = context.build("policy", spec.policy)
+        spare = replace(context, ledger=Ledger())
+        self._policy_keeps_state = keeps_state(spare.build("policy", spec.policy), spare)
+        self._onlooker: Policy = Undisturbed(self.policy) if self._policy_keeps_state else self.policy
         self.level = context.scheduled(spec.exploration)
         self._no_draws = Stream(0, context.device)
         self._check_outputs()
         self.average: WeightAverage | None = None
         """Set by the trainer, if the spec asks for one."""
-        self._edits, self._is_lent = NetworkEdits(self.network), False
+        self.networks = Networks(self.network, self._check_outputs)
         self._is_in_a_step = False
         """An env may ask the agent something as it steps. The weights that train then stay in place."""
 
     @torch.no_grad()
-    def __call__(self, obs: Observation, mask: Tensor | None, stream: Stream | None) -> Decision:
-        """Traced. Draws each action from the policy with `stream`; with none, takes the best legal one."""
+    def __call__(
+        self, obs: Observation, mask: Tensor | None, stream: Stream | None, policy: Policy | None = None
+    ) -> Decision:
+        """Traced. Draws each action with `stream`; with none, takes the best legal one.
+
+        Only training passes a `policy`, that of `policy_for`, and so changes a policy's state.
+        """
         if stream is None:
             q = self.noiseless_q(self.network, obs)
             return Decision(q, (q if mask is None else hide_illegal(q, mask)).argmax(-1))
         q = self._q(self.network, obs)
         legal = torch.ones_like(q, dtype=torch.bool) if mask is None else mask
-        probs = self.policy.probabilities(hide_illegal(q, legal), legal, self.level)
+        probs = (policy or self._onlooker).probabilities(
+            hide_illegal(q, legal), legal.clone(), self.level.clone()
+        )
         # A user's policy may have overlooked the mask, and the env must not pay for that.
         return Decision(q, stream.choice(torch.where(legal, probs, 0.0)))
 
     def _q(self, network: nn.Module, obs: Observation) -> Tensor:
-        return self.value.atoms(network(obs)).mean()
+        return self.value.atoms(network(copied(obs))).mean()
 
     def noiseless_q(self, network: nn.Module, obs: Observation) -> Tensor:
         """Traced. `[B, A]`, from the actor's network or a copy of it."""
@@ -71,47 +87,75 @@ class Actor:
         schedule = self.spec.exploration
         return schedule.level(getattr(self.context.clock, schedule.unit))
 
+    def policy_for(self, context: Context) -> Policy:
+        """For acting in the envs of a training context."""
+        if not self._policy_keeps_state or context.n_envs == 1:
+            return self.policy
+        alone = replace(context, n_envs=1).child("policies")
+        others = [alone.build(str(env), self.spec.policy) for env in range(1, context.n_envs)]
+        return OnePerRow([self.policy, *others])
+
     def lend_network(self) -> nn.Module:
-        """The network, for a user who may keep it and change it. Until then, nobody can have."""
-        self._is_lent = True
+        """The network, for a user who may keep it and change it."""
         if self.average and not self._is_in_a_step:
             self.average.show(True)
-        return self.network
+        return self.networks.lend(self.network)
 
     def prepare(self, to_train: bool) -> None:
         """Take in what a user did to the network, and give it the weights that train or that predict."""
-        if self._is_lent:
-            self._edits.take_in(to_train)
+        if self.networks.watch:
+            self.networks.take_in()
         self._is_in_a_step |= to_train
         if self.average:
             self.average.show(not self._is_in_a_step)
 
-    def pause_training(self) -> None:
+    def pause_training(self, ran_eagerly: bool) -> None:
         """A user's code runs next."""
         self._is_in_a_step = False
-        if self._is_lent:
-            self.lend_network()
+        if self.networks.watch:
+            if self.average:
+                self.average.show(True)
+            if ran_eagerly:
+                self.networks.pass_over_own_changes()
 
-    def state_dict(self) -> dict[str, object]:
+    def state_dict(self) -> dict[str, Any]:
         self.prepare(to_train=False)
-        return collect(self.context.ledger.state)
+        edits = self.networks.edits()
+        return self.context.ledger.state_dict() | ({_EDITS: edits} if edits else {})
 
-    def load_state_dict(self, state: dict[str, object]) -> None:
-        restore(self.context.ledger.state, state)
+    @plain_torch()
+    def load_state_dict(self, state: dict[str, Any], network: nn.Module | None = None) -> None:
+        """Into a new actor. It first takes the layers and hooks of `network`, if one is given."""
+        if network is not None:
+            copy_everything(network, self.network)
+        self.networks.take_edits(state.get(_EDITS, {}))
+        parts = {path: part for path, part in state.items() if path != _EDITS}
+        self.context.ledger.load_state_dict(parts, self.context.device)
 
     def copy_network(self, context: Context) -> nn.Module:
+        """A learner that is built again gets the copy that it had."""
+        if (kept := context.ledger.parts.get(context.child("network").path)) in self.networks.copies:
+            return kept
         # The first network's claim on memory already counts this one.
-        with context.ledger.memory.unclaimed():
-            network = self._build_network(context)
-        network.load_state_dict(self.network.state_dict())
-        return network
+        with context.ledger.memory.unclaimed(), plain_torch():
+            return self.networks.add_copy(self._build_network(context))
 
     def spare_network(self) -> nn.Module:
         """A copy that no checkpoint holds."""
         return self.copy_network(replace(self.context, ledger=Ledger(streams=self.context.ledger.streams)))
 
     def objective(self, context: Context) -> Objective:
-        return Objective(context.build("target", self.spec.target), self.value, self.policy, self.level)
+        rule = context.build("target", self.spec.target)
+        return Objective(rule, self.value, self._onlooker, self.level, self._value_weights)
+
+    def _gather_value_weights(self) -> nn.ParameterList:
+        tensors = tensors_of(self.context.ledger.attributes({"value": self.value}).values())
+        tensors += self.value.parameters() if isinstance(self.value, nn.Module) else []
+        weights = nn.ParameterList(
+            one for one in dict.fromkeys(tensors) if isinstance(one, nn.Parameter) and one.requires_grad
+        )
+        flat_weights(weights)
+        return weights
 
     def _build_network(self, context: Context) -> nn.Module:
         # Every copy starts from the same draws, so that random tensors outside its state are equal too.
@@ -132,6 +176,7 @@ class Actor:
             )
 
 
+@plain_torch()
 def build_actor(
     spec: AgentSpec,
     layout: Layout,

@@ -15,19 +15,19 @@ class WeightAverage:
     There is one module for both, so whatever a user attaches to it applies to predicting and to training.
     """
 
-    def __init__(self, context: Context, weights: Tensor, span: int) -> None:
+    def __init__(self, context: Context, weights: Tensor, span: int, shown: bool = True) -> None:
         self._weights, self._span = weights, span
         self._mean, self._latest = (
             context.zeros(name, len(weights)).copy_(weights) for name in ("mean", "latest")
         )
         self._steps = context.zeros("steps", dtype=torch.float64)
         self._swaps = {True: context.compile("show", self._show), False: context.compile("hide", self._hide)}
-        self._shown = True
+        self.shown = shown
 
     def show(self, shown: bool) -> None:
         """Put the average into the network, or else the latest weights."""
-        if shown != self._shown:
-            self._shown = shown
+        if shown != self.shown:
+            self.shown = shown
             self._swaps[shown].run()
 
     def update(self, live: Tensor) -> None:

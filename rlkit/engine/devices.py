@@ -46,11 +46,10 @@ def gains_from_gpu(network: nn.Module, layout: Layout) -> bool:
 def choose_backend(name: str, device: torch.device) -> BackendName:
     if name not in (known := ["auto", *get_args(BackendName)]):
         raise SpecError(f"unknown backend {name!r}. {suggest(name, known)}")
-    if name not in ("auto", "eager", _FASTEST[device.type]):
-        raise SpecError(
-            f"backend {name!r} does not run on {device}; {_FASTEST[device.type]!r} and 'eager' do"
-        )
-    return "eager" if name == "eager" else _FASTEST[device.type]
+    fastest = _FASTEST.get(device.type, "cuda-graph")
+    if name not in ("auto", "eager", fastest):
+        raise SpecError(f"backend {name!r} does not run on {device}; {fastest!r} and 'eager' do")
+    return "eager" if name == "eager" else fastest
 
 
 class Mirror:

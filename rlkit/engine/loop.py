@@ -68,7 +68,7 @@ class Loop:
         except DivergenceError as error:
             raise DivergenceError(f"{source.name} {error}") from None
         finally:
-            self.trainer.actor.pause_training()
+            self.trainer.pause()
         reached = zip((self._clock.steps, self._clock.episodes), self.goal, strict=True)
         self._surplus = Clock(*(int(max(0, now - end)) if math.isfinite(end) else 0 for now, end in reached))
 
@@ -85,13 +85,13 @@ class Loop:
                 source.disturb()
                 raise
             if finished or clock.steps >= watcher.next_step:
-                trainer.actor.pause_training()
+                trainer.pause()
                 watcher(self.record(finished))
                 self._resume(source)
 
     def _resume(self, source: Source) -> None:
         source.ready()
-        self.trainer.actor.prepare(to_train=True)
+        self.trainer.resume()
 
     def record(self, finished: list[Episode]) -> list[EpisodeRecord]:
         """Take the episodes that the last step has ended."""

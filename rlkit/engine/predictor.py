@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlkit.backends import get_backend
 from rlkit.core.data import Observation, from_arrays, observation_of
-from rlkit.core.errors import CompileError
 from rlkit.core.random import Stream, derive_seed
 from rlkit.core.step_arrays import States
+from rlkit.core.torch_modes import plain_torch
 from rlkit.engine.actor import Actor, Decision
 from rlkit.engine.devices import CPU
+from rlkit.engine.edits.compiler import Compiler
 
 Prediction = tuple[np.ndarray, np.ndarray]
 """Q-values `[B, A]` and actions `[B]`."""
@@ -28,7 +28,11 @@ class Predictor:
         self._compiles = compiles and self._context.device == CPU
         self._stream = Stream(derive_seed(self._context.seed, "predict"), self._context.device)
         self._singles: dict[bool, Callable[..., Prediction]] = {}
-        self._one_at_a_time = threading.Lock()
+        self._one_at_a_time, self._calls = threading.Lock(), 0
+        self._compiler = Compiler(
+            "numba", lambda: self._context.ledger.parts, lambda: self._calls, quiet=True
+        )
+        actor.networks.listeners.append(lambda _: self._compiler.forget())
 
     def __call__(
         self, leaves: dict[str, np.ndarray], mask: np.ndarray | None, deterministic: bool
@@ -36,10 +40,11 @@ class Predictor:
         with self._one_at_a_time:
             self._actor.prepare(to_train=False)
             if not deterministic:
-                for refresh in self._context.ledger.refreshers:
+                for refresh in self._context.ledger.refreshers.values():
                     refresh()
             if len(next(iter(leaves.values()))) != 1:
                 return self._eager(leaves, mask, deterministic=deterministic)
+            self._calls += 1
             if deterministic not in self._singles:
                 self._singles[deterministic] = self._compile(deterministic)
             return self._singles[deterministic](leaves, mask)
@@ -54,6 +59,7 @@ class Predictor:
         with self._context.ledger.drawing_from(self._stream, deterministic=False):
             return self._actor(obs, mask, self._stream)
 
+    @plain_torch()
     def _eager(
         self, leaves: dict[str, np.ndarray], mask: np.ndarray | None, deterministic: bool
     ) -> Prediction:
@@ -64,10 +70,10 @@ class Predictor:
         q, action = self._decide(obs, None if mask is None else on_device(mask), deterministic)
         return q.cpu().numpy(), action.cpu().numpy()
 
+    @plain_torch()
     def _compile(self, deterministic: bool) -> Callable[..., Prediction]:
-        eager = partial(self._eager, deterministic=deterministic)
         if not self._compiles:
-            return eager
+            return partial(self._eager, deterministic=deterministic)
         layout = self._context.layout
         state = States(layout, 1)
         obs = from_arrays(layout, {name: torch.from_numpy(array) for name, array in state.arrays.items()})
@@ -78,10 +84,7 @@ class Predictor:
             for output, result in zip(outputs, self._decide(obs, legal, deterministic), strict=True):
                 output.copy_(result)
 
-        try:
-            step = get_backend("numba").compile(decide, self._stream)
-        except CompileError:
-            return eager
+        step = self._compiler.compile("greedy" if deterministic else "exploring", decide, self._stream)
         inputs, legal_bytes = list(state.leaves.items()), state.mask.data.cast("B")
         all_legal = state.mask.tobytes()
         q, action = outputs[0].numpy(), outputs[1].numpy()

@@ -5,24 +5,27 @@ import logging
 from collections.abc import Callable
 from dataclasses import replace
 from math import isfinite
-from typing import Any
+from typing import Any, cast
 
 import torch
 
-from rlkit.backends import BackendName, Step, get_backend
+from rlkit.backends import BackendName
 from rlkit.core.backup import pick
-from rlkit.core.context import Ledger
+from rlkit.core.context import Ledger, is_within
 from rlkit.core.data import Observation, Transition, arrays_of, from_arrays
-from rlkit.core.errors import CompileError, DivergenceError, TooLargeError
+from rlkit.core.errors import DivergenceError, TooLargeError
 from rlkit.core.protocols import Learner, ReplayBuffer, Stateful
-from rlkit.core.random import Stream
-from rlkit.core.state import collect, restore
+from rlkit.core.state import collect
 from rlkit.core.step_arrays import States, StepArrays
-from rlkit.core.weights import flat_weights
+from rlkit.core.torch_modes import plain_torch
+from rlkit.core.weights import Flat, flat_weights
 from rlkit.engine.actor import Actor
 from rlkit.engine.averaging import WeightAverage
 from rlkit.engine.devices import CPU, HostReplay, Mirror, choose_backend
-from rlkit.engine.python_state import attributes_of, first_change, unsaved_attributes_of
+from rlkit.engine.edits.compiler import Compiler
+from rlkit.engine.edits.rebuilding import rebuilding
+from rlkit.parts.learners.descent import VALUE_OPTIMIZER
+from rlkit.parts.networks.features import observe_step
 from rlkit.specs.slots import LearnerParts
 
 
@@ -31,6 +34,7 @@ class Trainer:
 
     Args:
         masked: Whether the source says which actions are legal.
+        backend: As `Agent` takes it.
         adapt: Changes the parts before the learner gets them.
     """
 
@@ -39,35 +43,58 @@ class Trainer:
         actor: Actor,
         arrays: StepArrays,
         masked: bool,
-        backend: BackendName,
-        replay_on_host: bool = False,
+        backend: str,
         adapt: Callable[[LearnerParts], LearnerParts] = lambda parts: parts,
     ) -> None:
         self.actor, self.arrays, self.clock = actor, arrays, actor.context.clock
-        self.backend, self._backend = backend, get_backend(backend)
-        self.steps: dict[str, Step] = {}
-        """Every compiled step, by its path."""
         shared = actor.context.ledger
         self.context = context = replace(
             actor.context,
             layout=replace(actor.context.layout, masked=masked),
             n_envs=arrays.n_envs,
             path="training",
-            compiler=self._compile,
-            ledger=Ledger(streams=shared.streams, memory=copy.deepcopy(shared.memory)),
+            compiler=lambda *step: self.compiler.compile(*step),
+            ledger=Ledger(streams=shared.streams, memory=copy.deepcopy(shared.memory), parent=shared),
+        )
+        chosen = choose_backend(backend, context.device)
+        self.compiler = Compiler(
+            chosen, self._parts, lambda: self.clock.steps, must_compile=backend != "auto"
         )
         self.losses, self._loss = context.losses, context.losses.seen
-        self.buffer: Any = None
         self._bind(arrays)
-        self._exploring = context.stream("exploration")
-        objective, buffer = actor.objective(context), self._build_buffer(replay_on_host)
-        parts = adapt(LearnerParts(actor.network, objective, buffer, actor.copy_network))
-        self.learner: Learner = context.build("learner", actor.spec.learner, parts)
-        if span := actor.spec.average_steps:
-            actor.average = WeightAverage(context.child("average"), flat_weights(actor.network), span)
+        self._exploring, self._policy = context.stream("exploration"), actor.policy_for(context)
+        self.buffer: Any = None
+        objective, buffer = actor.objective(context), self._build_buffer(backend)
+        self._learner_parts = adapt(LearnerParts(actor.network, objective, buffer, actor.copy_network))
+        actor.prepare(to_train=False)
+        self._build_learner()
         self._act, self._store = context.compile("act", self._choose), context.compile("observe", self._keep)
-        self._learn, self._schedules = self.learner.learn, [*shared.refreshers, *context.ledger.refreshers]
-        self._unsaved_at_first = unsaved_attributes_of(self._parts())
+        try:
+            self.compiler.trace()
+        except BaseException:
+            actor.average = None
+            raise
+        actor.networks.listeners.append(self._follow_edit)
+
+    @property
+    def backend(self) -> BackendName:
+        return self.compiler.backend
+
+    def _build_learner(self) -> None:
+        """All that depends on which weights are trained."""
+        actor, context = self.actor, self.context
+        self.learner: Learner = context.build("learner", actor.spec.learner, self._learner_parts)
+        if span := actor.spec.average_steps:
+            shown = actor.average is None or actor.average.shown
+            actor.average = WeightAverage(context.child("average"), flat_weights(actor.network), span, shown)
+        self._learn = self.learner.learn
+        self._schedules = [*actor.context.ledger.refreshers.values(), *context.ledger.refreshers.values()]
+
+    def _follow_edit(self, earlier: Flat | None) -> None:
+        if earlier is not None:
+            with rebuilding(self.context, ("learner", "average"), self.actor.networks, earlier):
+                self._build_learner()
+        self.compiler.forget()
 
     def act(self) -> None:
         """Choose each env's action where it stands now. The source may write another over it."""
@@ -92,7 +119,7 @@ class Trainer:
     def _choose(self) -> None:
         """Traced."""
         step = self._step
-        action = self.actor(self._obs, self._mask, self._exploring).action
+        action = self.actor(self._obs, self._mask, self._exploring, self._policy).action
         if step.next_action is not None:
             action = torch.where(self._first | ~pick(self._mask, step.next_action), action, step.next_action)
         step.action.copy_(action)
@@ -111,9 +138,8 @@ class Trainer:
         """Traced."""
         step, actor = self._step, self.actor
         if step.next_action is not None:
-            step.next_action.copy_(actor(step.next_obs, step.next_mask, self._exploring).action)
-        if (observe := getattr(actor.network, "observe", None)) is not None:
-            observe(step.obs, step.live)
+            step.next_action.copy_(actor(step.next_obs, step.next_mask, self._exploring, self._policy).action)
+        observe_step(actor.network, step.obs, step.live)
         self.learner.observe(step)
         if actor.average:
             actor.average.update(step.live)
@@ -125,10 +151,18 @@ class Trainer:
 
     def prepare(self) -> None:
         """Do the slow part of compiling, if it is still to do, and read the schedules afresh."""
-        for step in self.steps.values():
-            step.prepare()
+        self.actor.prepare(to_train=False)
+        self.compiler.prepare()
         for refresh in self._schedules:
             refresh()
+
+    def resume(self) -> None:
+        """A user's code has run since the last step."""
+        self.actor.prepare(to_train=True)
+
+    def pause(self) -> None:
+        """A user's code runs next."""
+        self.actor.pause_training(self.compiler.backend == "eager")
 
     def finish_updates(self) -> None:
         """Run the updates that the last step has earned, if they are still to run."""
@@ -142,21 +176,21 @@ class Trainer:
         """What a checkpoint holds of one of the built parts, by path."""
         ledger = self.context.ledger
         path = next(path for path, built in ledger.parts.items() if built is part)
-        return {name: kept for name, kept in ledger.state.items() if f"{name}.".startswith(f"{path}.")}
+        return {name: kept for name, kept in ledger.state.items() if is_within(name, path)}
 
     def state_dict(self) -> dict[str, Any]:
-        """Says once if a part keeps state that is left out."""
-        if changed := first_change(self._unsaved_at_first, unsaved_attributes_of(self._parts())):
-            self._unsaved_at_first = {}
-            logging.getLogger("rlkit").warning(
-                "The checkpoint leaves out %s, which changes but is in no state_dict, so a load resets it.",
-                changed,
-            )
         self.actor.prepare(to_train=False)
-        return collect(self.context.ledger.state)
+        return self.context.ledger.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        restore(self.context.ledger.state, state)
+        ledger = self.context.ledger
+        # Earlier files have no state for these, which then start afresh.
+        later = {
+            path: part
+            for path, part in ledger.state.items()
+            if {VALUE_OPTIMIZER, "policies"} & {*path.split(".")}
+        }
+        ledger.load_state_dict(collect(later) | state, self.context.device)
 
     def _bind(self, arrays: StepArrays) -> None:
         context, layout = self.context, self.context.layout
@@ -188,23 +222,26 @@ class Trainer:
             live=self._stepped(arrays.live),
         )
 
-    def _build_buffer(self, on_host: bool) -> ReplayBuffer | None:
+    def _build_buffer(self, backend: str) -> ReplayBuffer | None:
         spec, context = self.actor.spec.buffer, self.context
         if spec is None:
             return None
-        self.buffer = (replace(context, device=CPU) if on_host else context).build("buffer", spec)
-        return HostReplay(self.buffer, context.device) if on_host else self.buffer
+        try:
+            self.buffer = context.build("buffer", spec)
+            return cast(ReplayBuffer, self.buffer)
+        except TooLargeError as error:
+            if context.device == CPU or backend == "cuda-graph":
+                raise
+            logging.getLogger("rlkit").warning(
+                "Running on the eager backend, with the replay on the host: %s", str(error)
+            )
+        context.ledger.drop(context.child("buffer").path)
+        self.compiler = Compiler("eager", self._parts, lambda: self.clock.steps)
+        self.buffer = replace(context, device=CPU).build("buffer", spec)
+        return HostReplay(self.buffer, context.device)
 
     def _parts(self) -> dict[str, Any]:
         return {**self.actor.context.ledger.parts, **self.context.ledger.parts}
-
-    def _compile(self, path: str, step: Callable[[], None], stream: Stream) -> Step:
-        parts = self._parts()
-        before = attributes_of(parts)
-        self.steps[path] = self._backend.compile(torch.no_grad()(step), stream)
-        if changed := first_change(before, attributes_of(parts)):
-            raise CompileError(f"a traced method changes {changed}, which is not a tensor changed in place")
-        return self.steps[path]
 
 
 class GpuTrainer(Trainer):
@@ -213,8 +250,8 @@ class GpuTrainer(Trainer):
     With a replay, a step's updates are launched once the next action is known, and overlap the source's step.
     """
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
+    def _build_learner(self) -> None:
+        super()._build_learner()
         self._overlaps = self.actor.spec.learner.uses_replay
         if self._overlaps:
             self._learn = lambda: None
@@ -238,19 +275,6 @@ class GpuTrainer(Trainer):
         self.losses.download()
 
 
+@plain_torch()
 def build_trainer(actor: Actor, arrays: StepArrays, masked: bool, backend: str) -> Trainer:
-    """On `auto`, a step that cannot be compiled puts the whole agent on the eager backend."""
-    log, device, replay_on_host = logging.getLogger("rlkit"), actor.context.device, False
-    kind = Trainer if device == CPU else GpuTrainer
-    try:
-        return kind(actor, arrays, masked, choose_backend(backend, device))
-    except CompileError as error:
-        if backend != "auto":
-            raise
-        log.warning("Running on the eager backend: %s", error)
-    except TooLargeError as error:
-        if device == CPU or backend == "cuda-graph":
-            raise
-        log.warning("Running on the eager backend, with the replay on the host: %s", error)
-        replay_on_host = True
-    return kind(actor, arrays, masked, "eager", replay_on_host)
+    return (Trainer if actor.context.device == CPU else GpuTrainer)(actor, arrays, masked, backend)

@@ -12,6 +12,7 @@ from rlkit.core.errors import (
     SpecError,
     TooLargeError,
 )
+from rlkit.core.follower import Follower
 from rlkit.core.layout import Layout, Leaf
 from rlkit.core.objective import Objective
 from rlkit.core.protocols import (
@@ -85,6 +86,7 @@ __all__ = [
     "ExpectedSarsa",
     "ExplorationSchedule",
     "Exponential",
+    "Follower",
     "HeadSpec",
     "LayerSpec",
     "Layout",

@@ -29,7 +29,9 @@ def test_every_step_could_be_captured_on_the_meta_device(preset, monkeypatch):
     spec, envs = small_spec(preset), open_envs(env_for(preset), n_envs=2, seed=0)
     facts = {"n_steps": spec.n_steps, "needs_next_action": spec.target.needs_next_action}
     actor = Actor(spec, Context(envs.spaces.layout, device=torch.device("meta"), **facts))
-    assert len(Trainer(actor, envs.record.arrays, envs.spaces.layout.masked, "cuda-graph").steps) >= 3
+    assert (
+        len(Trainer(actor, envs.record.arrays, envs.spaces.layout.masked, "cuda-graph").compiler.steps) >= 3
+    )
 
 
 @pytest.mark.parametrize(

@@ -63,12 +63,12 @@ def test_weights_that_are_replaced_count_as_changed_in_place(halve):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda network: setattr(network, "head", nn.Linear(8, 2)), "network.head was replaced"),
-        (lambda network: setattr(network.hidden[0].bias, "data", torch.zeros(3)), "0.bias was replaced"),
-        (lambda network: network.hidden.requires_grad_(False), "requires_grad"),
+        (lambda network: setattr(network, "head", nn.Linear(8, 2)), "network.head was undone"),
+        (lambda network: setattr(network.hidden[0].bias, "data", torch.zeros(3)), "0.bias was undone"),
+        (lambda network: network.hidden.append(nn.Linear(8, 8).double()), "only float32"),
     ],
 )
-def test_a_change_that_training_would_ignore_is_refused(change, message):
+def test_a_change_that_breaks_the_network_is_undone(change, message):
     agent = make()
     change(agent.network)
     with pytest.raises(rlkit.RlkitError, match=message):
@@ -186,36 +186,3 @@ def test_a_policy_that_overlooks_the_mask_still_takes_no_illegal_action():
     taxi = gymnasium.make("Taxi-v4", max_episode_steps=50)
     agent = rlkit.Agent(taxi, table_spec(policy=Blind()), seed=0, backend="eager").learn(50)
     assert agent.recent_returns == [-50]  # An illegal pickup or drop-off costs 10.
-
-
-class Projection(nn.Module):
-    """Random features in a plain attribute, and a count of passes."""
-
-    def __init__(self):
-        super().__init__()
-        self.directions, self.passes = torch.randn(4, 8), 0
-
-    def forward(self, obs):
-        self.passes += 1
-        return obs @ self.directions
-
-
-class Projected(parts.Mlp):
-    kind: Literal["projected"] = "projected"
-
-    def encoder(self, context):
-        return Projection()
-
-
-def test_a_target_network_shares_random_tensors_that_are_not_state():
-    agent, obs = make(network=Projected()), torch.ones(1, 4)
-    target = agent.training.trainer.context.ledger.parts["training.learner.target.network"]
-    assert torch.equal(target(obs), agent.network(obs))
-
-
-def test_state_that_a_checkpoint_leaves_out_is_named_once(tmp_path, caplog):
-    for agent in (make(), make(network=Projected())):
-        agent.learn(20).save(tmp_path / "agent.rlkit")
-        agent.save(tmp_path / "agent.rlkit")
-    assert len(caplog.messages) == 1
-    assert "network.encoder.passes" in caplog.text

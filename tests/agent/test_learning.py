@@ -177,7 +177,8 @@ def test_each_env_tosses_its_own_coin():
 def count_runs(monkeypatch, agent):
     """Counts each compiled step of the learner, with the clock at each run."""
     runs = {"update": [], "copy": []}
-    for name, step in agent.training.trainer.steps.items():
+    agent.training.trainer.prepare()
+    for name, step in agent.training.trainer.compiler.steps.items():
         if (times := runs.get(name.rpartition(".")[2])) is not None:
             monkeypatch.setattr(step, "run", lambda times=times: times.append(agent.num_timesteps))
     return runs

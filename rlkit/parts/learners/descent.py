@@ -5,13 +5,15 @@ from pydantic import PositiveFloat
 from torch import Tensor, nn
 
 from rlkit.core.context import Context
-from rlkit.core.data import Atoms, Batch
+from rlkit.core.data import Atoms, Batch, copied
 from rlkit.core.objective import Objective
-from rlkit.core.weights import flat_weights, in_training, trainable
+from rlkit.core.weights import flat_of, in_training
 from rlkit.parts.learners.optimizers import Adam
 from rlkit.parts.schedules import Constant
 from rlkit.specs.slot_field import Slot
 from rlkit.specs.slots import LearnerSpec, OptimizerSpec, ScheduleSpec
+
+VALUE_OPTIMIZER = "value-optimizer"
 
 
 class DescentSpec(LearnerSpec):
@@ -28,15 +30,23 @@ class DescentSpec(LearnerSpec):
 class Descent:
     def __init__(self, context: Context, spec: DescentSpec, network: nn.Module, objective: Objective) -> None:
         self._network, self._objective, self._max_norm = network, objective, spec.max_grad_norm
-        self._parameters = trainable(network)
-        self.optimizer = context.build("optimizer", spec.optimizer, flat_weights(network))
+        own, values = flat_of(network), flat_of(objective.weights)
+        self._parameters = [*own.parameters.values(), *values.parameters.values()]
+        self._sizes = [len(own.vector), len(values.vector)]
+        self.optimizer = context.build("optimizer", spec.optimizer, own.vector)
+        self._value_optimizer = (
+            context.build(VALUE_OPTIMIZER, spec.optimizer, values.vector) if values.parameters else None
+        )
         self._learning_rate = context.scheduled(spec.learning_rate)
         self._losses = context.losses
 
     def fit(self, batch: Batch, target: Atoms) -> Tensor:
         """Traced. One step on the loss of `batch` against `target`. Returns each row's error `[B]`."""
         with in_training(self._network):
-            loss, errors = self._objective.loss(self._network(batch.obs), batch, target)
+            loss, errors = self._objective.loss(self._network(copied(batch.obs)), batch, target)
+            if not self._parameters:
+                self._losses.add(loss)
+                return errors
             gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
         gradient = torch.cat([part.reshape(-1) for part in gradients])
         norm = (gradient * gradient).sum().sqrt()
@@ -45,5 +55,8 @@ class Descent:
         # A gradient that is not finite stops the run, through the meter, and never reaches the weights.
         finite = norm < torch.inf
         self._losses.add(torch.where(finite, loss.detach(), torch.nan))
-        self.optimizer.step(gradient.masked_fill_(~finite, 0.0), self._learning_rate)
+        own, values = gradient.masked_fill_(~finite, 0.0).split(self._sizes)
+        self.optimizer.step(own, self._learning_rate.clone())
+        if self._value_optimizer:
+            self._value_optimizer.step(values, self._learning_rate.clone())
         return errors

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 from pydantic import Field, PositiveInt
@@ -9,8 +10,10 @@ from torch import nn
 
 from rlkit.core.clock import Unit
 from rlkit.core.context import Context
-from rlkit.core.weights import flat_weights
+from rlkit.core.follower import Follower
 from rlkit.specs.slots import LearnerParts, SyncSpec
+
+_LONGEST_LAG = 1000
 
 
 def _nothing() -> None:
@@ -22,27 +25,6 @@ class _Target:
     network: nn.Module
     after_update: Callable[[], None] = _nothing
     after_step: Callable[[], None] = _nothing
-
-
-def _follower(context: Context, parts: LearnerParts, tau: float) -> tuple[nn.Module, Callable[[], None]]:
-    """A second network, and the traced step that moves it `tau` of the way to the online one."""
-    online, target = parts.network, parts.copy_network(context)
-    ours, theirs = flat_weights(target), flat_weights(online)
-    saved = online.state_dict()
-    statistics = [
-        (target.get_buffer(name), buffer) for name, buffer in online.named_buffers() if name in saved
-    ]
-
-    def follow() -> None:
-        if tau == 1:
-            ours.copy_(theirs)
-        else:
-            ours.lerp_(theirs, tau)
-        # Running statistics are averages already, so they are copied.
-        for destination, source in statistics:
-            destination.copy_(source)
-
-    return target, follow
 
 
 class NoSync(SyncSpec):
@@ -70,13 +52,15 @@ class Periodic(SyncSpec):
             yield f"the target network is first copied after {self.every:,} {self.unit}"
 
     def build(self, context: Context, parts: LearnerParts) -> _Target:
-        network, follow = _follower(context, parts, self.tau)
-        due, copy = context.ticker("copies", self.every, self.unit).due, context.compile("copy", follow)
+        follower = Follower(network := parts.copy_network(context), parts.network)
+        due = context.ticker("copies", self.every, self.unit).due
+        copy = context.compile("copy", partial(follower.move, self.tau))
 
         def after_step() -> None:
             if count := due():
                 for _ in range(count):
                     copy.run()
+                follower.copy_rest()
 
         return _Target(network, after_step=after_step)
 
@@ -89,5 +73,13 @@ class Polyak(SyncSpec):
     """The share of the way that each update goes."""
 
     def build(self, context: Context, parts: LearnerParts) -> _Target:
-        network, follow = _follower(context, parts, self.tau)
-        return _Target(network, after_update=follow)
+        follower = Follower(network := parts.copy_network(context), parts.network)
+        clock, n_envs, lag = context.clock, context.n_envs, min(round(1 / self.tau), _LONGEST_LAG)
+
+        def after_step() -> None:
+            if clock.steps % lag < n_envs:
+                follower.copy_rest()
+
+        return _Target(
+            network, partial(follower.move, self.tau), after_step if follower.has_rest else _nothing
+        )

@@ -61,13 +61,19 @@ class TabularLearner:
         online = self._reader(trained)
         target = self._objective.target(batch, online, online if tables == 1 else self._reader(1 - trained))
 
-        place = trained, self._table.index(batch.obs)
+        place, weights = (trained, self._table.index(batch.obs)), self._objective.weights
         with torch.enable_grad():
             rows = self._entries[place].requires_grad_()
             loss, _ = self._objective.loss(self._table.head.combine(rows), batch, target)
-            (gradient,) = torch.autograd.grad(loss, rows)
-        moved = rows.detach() - self._learning_rate * gradient
-        self._entries[place] = torch.where(loss.abs() < torch.inf, moved, rows.detach())
+            gradient, *others = torch.autograd.grad(loss, [rows, *weights], materialize_grads=True)
+
+        def moved(values: Tensor, slope: Tensor) -> Tensor:
+            return torch.where(loss.abs() < torch.inf, values - self._learning_rate * slope, values)
+
+        if self._table.entries.requires_grad:
+            self._entries[place] = moved(rows.detach(), gradient)
+        for weight, slope in zip(weights, others, strict=True):
+            weight.copy_(moved(weight, slope))
         self._losses.add(loss)
         self._turn.copy_((self._turn + 1) % len(self._envs))
 

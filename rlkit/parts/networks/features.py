@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rlkit.core.context import Context
-from rlkit.core.data import Observation, arrays_of
+from rlkit.core.data import Observation, arrays_of, copied
 from rlkit.core.layout import Layout, Leaf
 
 
@@ -109,20 +109,44 @@ class Features(nn.Module):
 
         self._layout = layout = context.layout
         self.leaves = nn.ModuleList(map(encoder, layout.arrays.values()))
+        self.awaits: Tensor | None = None
+        """The live rows of a step that is still to be observed."""
         self.register_buffer("order", _leaf_order(layout, self.leaves), persistent=False)
 
     def forward(self, obs: Observation) -> Tensor:
+        if self.awaits is not None:
+            self.observe(obs, self.awaits)
         features = [encode(array) for encode, array in self._pairs(obs)]
         joined = features[0] if len(features) == 1 else torch.cat(features, dim=1)
         return joined if self.order is None else joined[:, self.order]
 
     def observe(self, obs: Observation, live: Tensor) -> None:
+        self.awaits = None
         for encode, array in self._pairs(obs):
             if isinstance(encode, Standardize):
                 encode.observe(array, live)
 
     def _pairs(self, obs: Observation) -> Iterable[tuple[nn.Module, Tensor]]:
         return zip(self.leaves, arrays_of(self._layout, obs).values(), strict=True)
+
+
+def observe_step(network: nn.Module, obs: Observation, live: Tensor) -> None:
+    """Traced. Show a step to the network. `Features` that it has wrapped see whatever reaches them."""
+    standardizers = [
+        module
+        for module in network.modules()
+        if isinstance(module, Features) and any(isinstance(leaf, Standardize) for leaf in module.leaves)
+    ]
+    try:
+        for features in standardizers:
+            features.awaits = live
+        if (observe := getattr(network, "observe", None)) is not None:
+            observe(copied(obs), live)
+        if any(features.awaits is not None for features in standardizers):
+            network(copied(obs))
+    finally:
+        for features in standardizers:
+            features.awaits = None
 
 
 def _leaf_order(layout: Layout, encoders: Iterable[nn.Module]) -> Tensor | None:

@@ -42,7 +42,7 @@ class _Bench:
             while clock.steps < limit:
                 clock.steps += n_envs
                 clock.episodes = clock.steps // _EPISODE
-                for refresh in self._context.ledger.refreshers:
+                for refresh in self._context.ledger.refreshers.values():
                     refresh()
                 self._sync.after_step()
                 for _ in range(n_envs):

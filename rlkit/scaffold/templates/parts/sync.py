@@ -2,23 +2,22 @@
 
 from typing import Any, Literal
 
-from rlkit.parts import Context, LearnerParts, Linear, ScheduleSpec, Slot, SyncSpec
+from rlkit.parts import Context, Follower, LearnerParts, Linear, ScheduleSpec, Slot, SyncSpec
 
 
 class AnnealedTarget:
     def __init__(self, context: Context, parts: LearnerParts, tau: ScheduleSpec) -> None:
         self.network, self._tau = parts.copy_network(context), context.scheduled(tau)
-        # A state_dict holds running statistics as well as weights.
-        self._ours, self._theirs = self.network.state_dict(), parts.network.state_dict()
+        self._follower, self._rest = Follower(self.network, parts.network), context.ticker("rest", 100)
 
     def after_update(self) -> None:
         """Traced."""
-        for name, ours in self._ours.items():
-            theirs = self._theirs[name]
-            ours.copy_(ours + self._tau * (theirs - ours) if ours.is_floating_point() else theirs)
+        self._follower.move(self._tau)
 
     def after_step(self) -> None:
-        """Plain Python. A sync at intervals would ask a `context.ticker` here."""
+        """Plain Python. Frozen layers and plain attributes follow now and then."""
+        if self._rest.due():
+            self._follower.copy_rest()
 
 
 class Annealed(SyncSpec):
