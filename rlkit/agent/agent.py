@@ -387,7 +387,9 @@ class Agent:
             return cls.load(path, **options)
 
     def close(self) -> None:
-        """Close the envs that the agent made."""
+        """Close the envs that the agent made, and free its part of a GPU. It can still be saved."""
+        if self.training.loop:
+            self.training.trainer.release()
         if self.training.envs:
             self.training.envs.close()
 

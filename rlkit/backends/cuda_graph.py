@@ -1,6 +1,8 @@
 """The backend for NVIDIA GPUs: the kernels that eager torch launches, recorded once and replayed."""
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -21,11 +23,33 @@ def _refuse_host_work(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     )
     if is_literal(op, args) or (on_host and not op.is_view):
         raise CompileError(f"{op} uses a tensor on the CPU, which a CUDA graph cannot. Keep it on the GPU.")
+    name = op.overloadpacket.__name__
+    by_mask = name.startswith("index_put") and any(x.dtype == torch.bool for x in tensors_in(args[1]))
+    if by_mask or name == "_linalg_check_errors":
+        raise CompileError(f"{op} waits for a result on the host, which a CUDA graph cannot.")
 
 
 def check_capturable(fn: Callable[[], None], stream: Stream) -> None:
     """Raises `CompileError` unless a graph could replay `fn`. Its tensors may be on the meta device."""
     check_traceable(fn, stream, _refuse_host_work)
+
+
+@contextmanager
+def _apart_from_other_graphs() -> Iterator[None]:
+    """Destroying a graph breaks a capture in progress, and frees its stream's cuBLAS workspace.
+
+    So nothing is collected meanwhile, and the workspace is made anew, in the graph's own memory.
+    """
+    collects = gc.isenabled()
+    gc.collect()
+    gc.disable()
+    try:
+        torch._C._cuda_clearCublasWorkspaces()
+        yield
+        torch._C._cuda_clearCublasWorkspaces()
+    finally:
+        if collects:
+            gc.enable()
 
 
 class CudaGraphStep:
@@ -48,11 +72,27 @@ class CudaGraphStep:
             main.wait_stream(self._side)
             return
         if self.run == self._warm_up:
-            capture = torch.cuda.graph(self._graph, stream=self._side, capture_error_mode="thread_local")
-            with torch.cuda.device(self._device), capture, self._draws:
-                self._fn()
+            self._capture()
             self.run = self._graph.replay
         self._graph.replay()
+
+    def _capture(self) -> None:
+        """It runs no kernel, so after a failure the step can still run eagerly."""
+        # A capture that fails leaves its own stream as the current one.
+        back_to_main = torch.cuda.stream(torch.cuda.current_stream(self._device))
+        capture = torch.cuda.graph(self._graph, stream=self._side, capture_error_mode="thread_local")
+        try:
+            with (
+                torch.cuda.device(self._device),
+                back_to_main,
+                _apart_from_other_graphs(),
+                capture,
+                self._draws,
+            ):
+                self._fn()
+        except (RuntimeError, AttributeError) as error:
+            reason = str(error).strip().partition("\n")[0]
+            raise CompileError(f"The step cannot be captured in a CUDA graph: {reason}") from error
 
     def prepare(self) -> None:
         pass

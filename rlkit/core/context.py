@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -17,7 +16,7 @@ from rlkit.core.memory import MemoryBudget
 from rlkit.core.meter import LossMeter
 from rlkit.core.protocols import Compiled, ExplorationSchedule, Stateful
 from rlkit.core.random import Stream, derive_seed, seeding_torch
-from rlkit.core.state import KeptTensor, collect, read_all, restore
+from rlkit.core.state import KeptTensor, collect, read_all, restore, zeros
 
 T = TypeVar("T")
 # The weight, its gradient, a target network's and two moments, in float32.
@@ -160,12 +159,7 @@ class Context:
         used_rows: Callable[[], int] | None = None,
     ) -> Tensor:
         """A tensor of state. With `used_rows`, only that many leading rows are saved."""
-        if self.device.type == "cpu":
-            # NumPy takes zeroed pages from the system as they are written; torch.zeros touches them all.
-            tensor = torch.from_numpy(np.zeros(shape, torch.empty(0, dtype=dtype).numpy().dtype))
-        else:
-            tensor = torch.zeros(shape, dtype=dtype, device=self.device)
-        return self.keep(name, KeptTensor(tensor, used_rows)).tensor
+        return self.keep(name, KeptTensor(zeros(shape, dtype, self.device), used_rows)).tensor
 
     def reserve(self, size: int, what: str, advice: str) -> None:
         """Claim `size` bytes before allocating them; raises `TooLargeError` if they cannot fit."""

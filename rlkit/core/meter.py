@@ -9,8 +9,8 @@ from torch import Tensor
 
 class LossMeter:
     def __init__(self, device: torch.device) -> None:
-        self._totals = torch.zeros(2, dtype=torch.float64, device=device)
-        self._host = self._totals if device.type == "cpu" else torch.zeros(2, dtype=torch.float64)
+        self.totals = torch.zeros(2, dtype=torch.float64, device=device)
+        self._host = self.totals if device.type == "cpu" else torch.zeros(2, dtype=torch.float64)
         self.seen: Any = self._host.numpy().data
         """The sum and count as the host last saw them. The sum is not finite after a divergence."""
         self._cleared = 0
@@ -27,12 +27,12 @@ class LossMeter:
 
     def add(self, loss: Tensor) -> None:
         """Traced."""
-        self._totals[0].add_(loss.detach())
-        self._totals[1].add_(1)
+        self.totals[0].add_(loss.detach())
+        self.totals[1].add_(1)
 
     def download(self) -> None:
-        if self._host is not self._totals:
-            self._host.copy_(self._totals)
+        if self._host is not self.totals:
+            self._host.copy_(self.totals)
 
     def take_mean(self) -> float:
         """The mean since the last call."""
@@ -45,8 +45,8 @@ class LossMeter:
     def clear(self) -> None:
         self._cleared = self.count
         self.seen[0] = self.seen[1] = 0.0
-        if self._host is not self._totals:
-            self._totals.zero_()
+        if self._host is not self.totals:
+            self.totals.zero_()
 
     def state_dict(self) -> dict[str, Tensor]:
-        return {"totals": self._totals}
+        return {"totals": self.totals}

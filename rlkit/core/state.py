@@ -33,6 +33,20 @@ class KeptTensor:
     def state_dict(self) -> dict[str, Tensor | Prefix]:
         return {"data": self.tensor if self.used_rows is None else Prefix(self.tensor, self.used_rows())}
 
+    def move_to(self, device: torch.device) -> None:
+        """In place, so that its part holds the moved tensor."""
+        moved = zeros(self.tensor.shape, self.tensor.dtype, device)
+        used = slice(self.used_rows()) if self.used_rows else ...
+        moved[used] = self.tensor[used].to(device)
+        self.tensor.data = moved
+
+
+def zeros(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    if device.type != "cpu":
+        return torch.zeros(shape, dtype=dtype, device=device)
+    # NumPy takes zeroed pages from the system as they are written; torch.zeros touches them all.
+    return torch.from_numpy(np.zeros(shape, torch.empty(0, dtype=dtype).numpy().dtype))
+
 
 def collect(parts: Mapping[str, Stateful]) -> dict[str, Any]:
     """The state of each part, by its path."""

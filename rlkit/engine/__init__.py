@@ -2,10 +2,11 @@
 
 from rlkit.engine.actor import Actor, build_actor
 from rlkit.engine.devices import choose_backend, parse_device
+from rlkit.engine.gpu import build_trainer
 from rlkit.engine.loop import EpisodeRecord, Loop
 from rlkit.engine.predictor import Predictor
 from rlkit.engine.spec import AgentSpec
-from rlkit.engine.trainer import Trainer, build_trainer
+from rlkit.engine.trainer import Trainer
 
 __all__ = [
     "Actor",

@@ -1,27 +1,27 @@
 """Learning from steps, wherever they come from."""
 
 import copy
-import logging
 from collections.abc import Callable
 from dataclasses import replace
 from math import isfinite
 from typing import Any, cast
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from rlkit.backends import BackendName
 from rlkit.core.backup import pick
 from rlkit.core.context import Ledger, is_within
-from rlkit.core.data import Observation, Transition, arrays_of, from_arrays
-from rlkit.core.errors import DivergenceError, TooLargeError
+from rlkit.core.data import Transition, arrays_of, copied, from_arrays
+from rlkit.core.errors import DivergenceError
 from rlkit.core.protocols import Learner, ReplayBuffer, Stateful
 from rlkit.core.state import collect
-from rlkit.core.step_arrays import States, StepArrays
-from rlkit.core.torch_modes import plain_torch
+from rlkit.core.step_arrays import StepArrays
 from rlkit.core.weights import Flat, flat_weights
 from rlkit.engine.actor import Actor
 from rlkit.engine.averaging import WeightAverage
-from rlkit.engine.devices import CPU, HostReplay, Mirror, choose_backend
+from rlkit.engine.devices import choose_backend
 from rlkit.engine.edits.compiler import Compiler
 from rlkit.engine.edits.rebuilding import rebuilding
 from rlkit.parts.learners.descent import VALUE_OPTIMIZER
@@ -56,10 +56,7 @@ class Trainer:
             compiler=lambda *step: self.compiler.compile(*step),
             ledger=Ledger(streams=shared.streams, memory=copy.deepcopy(shared.memory), parent=shared),
         )
-        chosen = choose_backend(backend, context.device)
-        self.compiler = Compiler(
-            chosen, self._parts, lambda: self.clock.steps, must_compile=backend != "auto"
-        )
+        self.compiler = self._new_compiler(backend)
         self.losses, self._loss = context.losses, context.losses.seen
         self._bind(arrays)
         self._exploring, self._policy = context.stream("exploration"), actor.policy_for(context)
@@ -79,6 +76,10 @@ class Trainer:
     @property
     def backend(self) -> BackendName:
         return self.compiler.backend
+
+    def _new_compiler(self, backend: str) -> Compiler:
+        chosen = choose_backend(backend, self.context.device)
+        return Compiler(chosen, self._parts, lambda: self.clock.steps, must_compile=backend != "auto")
 
     def _build_learner(self) -> None:
         """All that depends on which weights are trained."""
@@ -111,10 +112,18 @@ class Trainer:
         self._learn()
         if not isfinite(self._loss[0]):
             self.losses.clear()
-            raise DivergenceError(
-                f"at step {clock.steps}: the loss or its gradient is not finite, so that update was not "
-                "applied. Lower learner.learning_rate, or scale the rewards down"
-            )
+            raise DivergenceError(f"at step {clock.steps}: {self._explain_divergence()}")
+
+    def _explain_divergence(self) -> str:
+        reasons = (
+            part.explain_divergence()
+            for part in self._parts().values()
+            if hasattr(part, "explain_divergence")
+        )
+        return next(filter(None, reasons), None) or (
+            "the loss or its gradient is not finite, so that update was not applied. Lower "
+            "learner.learning_rate, or scale the rewards down"
+        )
 
     def _choose(self) -> None:
         """Traced."""
@@ -146,7 +155,6 @@ class Trainer:
 
     def follow(self) -> None:
         """In place of `act`, for a step whose action is already chosen."""
-        self._standing.upload()
         self._note_start()
 
     def prepare(self) -> None:
@@ -166,6 +174,9 @@ class Trainer:
 
     def finish_updates(self) -> None:
         """Run the updates that the last step has earned, if they are still to run."""
+
+    def release(self) -> None:
+        """Give back what the device holds. The next step takes it again."""
 
     def skip(self, steps: int, episodes: int) -> None:
         """Move the clock on, with nothing to learn from."""
@@ -192,89 +203,45 @@ class Trainer:
         }
         ledger.load_state_dict(collect(later) | state, self.context.device)
 
+    def _on_device(self, arrays: list[np.ndarray]) -> list[Tensor]:
+        """On the CPU, the tensors are the arrays themselves."""
+        return list(map(torch.from_numpy, arrays))
+
     def _bind(self, arrays: StepArrays) -> None:
-        context, layout = self.context, self.context.layout
-        self._standing, self._stepped, self._actions = (Mirror(context.device) for _ in range(3))
-
-        def state(mirror: Mirror, states: States) -> tuple[Observation, torch.Tensor]:
-            obs = from_arrays(layout, {name: mirror(array) for name, array in states.arrays.items()})
-            return obs, (mirror if layout.masked else Mirror(context.device))(states.mask)
-
-        self._obs, self._mask = state(self._standing, arrays.now)
-        self._first = self._standing(arrays.first)
-        next_obs, next_mask = state(self._stepped, arrays.after)
+        context, layout, now, after = self.context, self.context.layout, arrays.now, arrays.after
+        columns = {
+            name: getattr(arrays, name) for name in ("action", "reward", "terminated", "truncated", "live")
+        }
+        given = [
+            *now.arrays.values(),
+            *after.arrays.values(),
+            now.mask,
+            after.mask,
+            arrays.first,
+            *columns.values(),
+        ]
+        tensors = iter(self._on_device(given))
+        self._obs, next_obs = (
+            from_arrays(layout, {name: next(tensors) for name in layout.arrays}) for _ in range(2)
+        )
+        self._mask, next_mask, self._first = next(tensors), next(tensors), next(tensors)
         needs_next = context.needs_next_action
         self._step = Transition(
-            obs=from_arrays(
-                layout, {name: one.clone() for name, one in arrays_of(layout, self._obs).items()}
-            ),
+            obs=copied(self._obs),
             mask=self._mask.clone(),
             first=self._first.clone(),
-            action=self._actions(arrays.action),
             next_obs=next_obs,
             next_mask=next_mask,
             next_action=context.zeros("next-action", arrays.n_envs, dtype=torch.int64)
             if needs_next
             else None,
-            reward=self._stepped(arrays.reward),
-            terminated=self._stepped(arrays.terminated),
-            truncated=self._stepped(arrays.truncated),
-            live=self._stepped(arrays.live),
+            **dict(zip(columns, tensors, strict=True)),
         )
 
     def _build_buffer(self, backend: str) -> ReplayBuffer | None:
-        spec, context = self.actor.spec.buffer, self.context
-        if spec is None:
-            return None
-        try:
-            self.buffer = context.build("buffer", spec)
-            return cast(ReplayBuffer, self.buffer)
-        except TooLargeError as error:
-            if context.device == CPU or backend == "cuda-graph":
-                raise
-            logging.getLogger("rlkit").warning(
-                "Running on the eager backend, with the replay on the host: %s", str(error)
-            )
-        context.ledger.drop(context.child("buffer").path)
-        self.compiler = Compiler("eager", self._parts, lambda: self.clock.steps)
-        self.buffer = replace(context, device=CPU).build("buffer", spec)
-        return HostReplay(self.buffer, context.device)
+        spec = self.actor.spec.buffer
+        self.buffer = None if spec is None else self.context.build("buffer", spec)
+        return cast(ReplayBuffer | None, self.buffer)
 
     def _parts(self) -> dict[str, Any]:
         return {**self.actor.context.ledger.parts, **self.context.ledger.parts}
-
-
-class GpuTrainer(Trainer):
-    """Copies each step between the host and the GPU.
-
-    With a replay, a step's updates are launched once the next action is known, and overlap the source's step.
-    """
-
-    def _build_learner(self) -> None:
-        super()._build_learner()
-        self._overlaps = self.actor.spec.learner.uses_replay
-        if self._overlaps:
-            self._learn = lambda: None
-
-    def act(self) -> None:
-        self._standing.upload()
-        super().act()
-        self._actions.download()
-        self.losses.download()
-        if self._overlaps:
-            self.learner.learn()
-
-    def observe(self, steps: int, episodes: int) -> None:
-        self._stepped.upload()
-        self._actions.upload()
-        super().observe(steps, episodes)
-
-    def finish_updates(self) -> None:
-        if self._overlaps:
-            self.learner.learn()
-        self.losses.download()
-
-
-@plain_torch()
-def build_trainer(actor: Actor, arrays: StepArrays, masked: bool, backend: str) -> Trainer:
-    return (Trainer if actor.context.device == CPU else GpuTrainer)(actor, arrays, masked, backend)

@@ -1,19 +1,25 @@
 """The GPU path. Without a GPU, the meta device shows that each step could be captured."""
 
+import contextlib
+import gc
 import os
 import subprocess
 import sys
+import weakref
+from types import SimpleNamespace
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
 
 import rlkit
-from rlkit.backends.cuda_graph import CudaGraphBackend, check_capturable
-from rlkit.engine import Actor, Trainer
+from rlkit.backends.cuda_graph import CudaGraphBackend, CudaGraphStep, check_capturable
+from rlkit.engine import Actor, devices, gpu, parse_device
 from rlkit.engine.devices import gains_from_gpu
+from rlkit.engine.gpu import GpuTrainer
 from rlkit.envs import open_envs
-from rlkit.parts import Context
+from rlkit.parts import Context, Ring, TooLargeError, Uniform
 from tests.agent.toys import same_weights, small_spec
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -30,7 +36,8 @@ def test_every_step_could_be_captured_on_the_meta_device(preset, monkeypatch):
     facts = {"n_steps": spec.n_steps, "needs_next_action": spec.target.needs_next_action}
     actor = Actor(spec, Context(envs.spaces.layout, device=torch.device("meta"), **facts))
     assert (
-        len(Trainer(actor, envs.record.arrays, envs.spaces.layout.masked, "cuda-graph").compiler.steps) >= 3
+        len(GpuTrainer(actor, envs.record.arrays, envs.spaces.layout.masked, "cuda-graph").compiler.steps)
+        >= 3
     )
 
 
@@ -41,6 +48,112 @@ def test_every_step_could_be_captured_on_the_meta_device(preset, monkeypatch):
 def test_only_a_large_network_goes_to_the_gpu(env, preset, expected):
     agent = rlkit.Agent(env, small_spec(preset), device="cpu", backend="eager")
     assert gains_from_gpu(agent.network, agent.spaces.layout) == expected
+
+
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    """The GPU's trainer on the CPU, where its tensors are as separate from the envs' arrays."""
+    monkeypatch.setattr(gpu, "Trainer", GpuTrainer)
+
+
+@pytest.mark.parametrize("preset", ["sarsa", "pqn.pqn"])
+def test_the_gpus_trainer_learns_the_same_with_one_upload_a_step(preset, request, monkeypatch):
+    def train():
+        return (
+            rlkit.Agent("Taxi-v4", small_spec(preset), seed=0, n_envs=2, backend="eager").learn(30).learn(420)
+        )
+
+    expected, uploads, send = train(), [], gpu.Upload.send
+    request.getfixturevalue("as_on_a_gpu")
+    monkeypatch.setattr(gpu.Upload, "send", lambda upload: uploads.append(send(upload)))
+    assert same_weights(train(), expected)
+    assert len(uploads) == 225 + 4  # One more at the start, for each call, and after the episodes' end.
+
+
+@pytest.mark.usefixtures("as_on_a_gpu")
+def test_closing_releases_the_steps_and_the_replay_and_loses_nothing(tmp_path):
+    envs = [gymnasium.make("CartPole-v1") for _ in range(2)]
+    closed, kept = (rlkit.Agent(env, small_spec(), seed=0).learn(30) for env in envs)
+    trainer = closed.training.trainer
+    step = weakref.ref(trainer.compiler.steps["training.act"].built)
+    rewards = trainer.context.ledger.state["training.buffer.reward"].tensor
+    place = rewards.data_ptr()
+    closed.close()
+    assert step() is None
+    assert rewards.data_ptr() != place
+    assert same_weights(closed.learn(30), kept.learn(30))
+
+
+@pytest.mark.usefixtures("as_on_a_gpu")
+def test_a_replay_that_the_gpu_cannot_hold_stays_on_the_host(monkeypatch, caplog):
+    build, attempts = Uniform.build, []
+
+    def refuse_once(spec, context):
+        buffer = build(spec, context)
+        attempts.append(None)
+        if len(attempts) == 1:
+            raise TooLargeError("the GPU is full")
+        return buffer
+
+    monkeypatch.setattr(Uniform, "build", refuse_once)
+    assert rlkit.Agent("CartPole-v1", small_spec(), seed=0).learn(30).backend == "eager"
+    assert "replay on the host: the GPU is full" in caplog.text
+
+
+def test_going_eager_makes_no_second_replay(monkeypatch):
+    rings, build = [], Ring.__init__
+    monkeypatch.setattr(Ring, "__init__", lambda ring, *arguments: rings.append(build(ring, *arguments)))
+    agent = rlkit.Agent("CartPole-v1", small_spec(), encoder=torch.nn.RReLU())
+    assert (agent.backend, len(rings)) == ("eager", 1)
+
+
+@pytest.mark.usefixtures("as_on_a_gpu")
+def test_a_capture_that_fails_goes_on_eagerly_and_sees_no_collection(monkeypatch, caplog):
+    collecting = []
+
+    @contextlib.contextmanager
+    def failing_capture(*_, **__):
+        collecting.append(gc.isenabled())
+        raise RuntimeError("operation not permitted when stream is capturing")
+        yield
+
+    def stream(*_):
+        return SimpleNamespace(wait_stream=id)
+
+    stand_ins = {"Stream": stream, "current_stream": stream, "CUDAGraph": object, "graph": failing_capture}
+    for name, stand_in in (stand_ins | dict.fromkeys(["stream", "device"], contextlib.nullcontext)).items():
+        monkeypatch.setattr(torch.cuda, name, stand_in)
+    monkeypatch.setattr(torch._C, "_cuda_clearCublasWorkspaces", list, raising=False)
+    monkeypatch.setattr(CudaGraphBackend, "compile", staticmethod(CudaGraphStep))
+    monkeypatch.setitem(devices._FASTEST, "cpu", "cuda-graph")
+    failed, eager = (
+        rlkit.Agent("CartPole-v1", small_spec(), seed=0, backend=name) for name in ("auto", "eager")
+    )
+    assert same_weights(failed.learn(30), eager.learn(30))
+    assert (failed.backend, collecting, gc.isenabled()) == ("eager", [False], True)
+    assert "not permitted when stream is capturing" in caplog.text
+
+
+def test_cuda_means_the_current_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 1)
+    assert [parse_device(name).index for name in ("cuda", "cuda:0")] == [1, 0]
+
+
+@needs_gpu
+def test_many_agents_come_and_go_on_one_gpu():
+    def make():
+        return rlkit.Agent(
+            "CartPole-v1", small_spec(buffer={"capacity": 10**6}), seed=0, device="cuda"
+        ).learn(30)
+
+    first, last = make(), make()
+    for _ in range(12):
+        other, held = make(), torch.cuda.memory_allocated()
+        other.close()
+        assert torch.cuda.memory_allocated() < held - 32 * 10**6
+        first.learn(10)
+    assert same_weights(first, last.learn(120))
 
 
 @needs_gpu

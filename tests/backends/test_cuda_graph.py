@@ -25,6 +25,13 @@ def test_work_on_the_host_is_refused(work):
         get_backend("cuda-graph").compile(lambda: work(host, device), Stream(0, "meta"))
 
 
+@pytest.mark.parametrize("work", [lambda x: x.__setitem__(x > 0, x.sum()), torch.linalg.inv])
+def test_work_that_waits_for_the_host_is_refused(work):
+    x = torch.ones(3, 3, device="meta")
+    with pytest.raises(CompileError, match="waits for a result"):
+        get_backend("cuda-graph").compile(lambda: work(x), Stream(0, "meta"))
+
+
 def test_a_whole_update_does_no_work_on_the_host():
     with pytest.raises(CompileError, match="stream is on a GPU"):
         Learner("cuda-graph", device="meta")

@@ -11,6 +11,7 @@ from rlkit.parts import Atoms, Context, Loss, ValueSpec
 
 _REACH = 1e6
 """The largest return, of either sign, on the default support."""
+_LIMIT = 1.001 * _REACH
 _FEWEST_ATOMS = 11
 """With fewer, the default support's gaps are too wide to tell actions apart."""
 
@@ -62,7 +63,7 @@ class C51(ValueSpec):
 
 
 class Categorical:
-    """The value model. Its methods are traced."""
+    """The value model. All its methods but the last are traced."""
 
     def __init__(self, support: Tensor, is_wide: bool) -> None:
         self._support, self._is_wide = support, is_wide
@@ -70,6 +71,7 @@ class Categorical:
         self._rise, self._fall = 1 / torch.cat([gaps[:1], gaps]), 1 / torch.cat([gaps, gaps[-1:]])
         # Far atoms start out unlikely, or the noise in their probabilities would swamp the mean.
         self._prior = -torch.log1p(support.square()) if is_wide else torch.zeros_like(support)
+        self._farthest = torch.zeros_like(support[0])
 
     def atoms(self, raw: Tensor) -> Atoms:
         return Atoms(self._support.expand(raw.shape), (raw + self._prior).softmax(-1))
@@ -86,5 +88,17 @@ class Categorical:
         divergence = (wanted * (wanted.clamp(min=1e-30).log() - (raw + self._prior).log_softmax(-1))).sum(-1)
         if self._is_wide:
             # Nobody asked for clipping, so a return beyond the support stops the run.
-            divergence = divergence * torch.where(target.mean().abs() > 1.001 * _REACH, torch.nan, 1.0)
+            size = target.mean().detach().abs()
+            self._farthest.copy_(self._farthest.maximum(size.nan_to_num(0.0).amax()))
+            divergence = divergence * torch.where(size > _LIMIT, torch.nan, 1.0)
         return Loss(divergence, divergence.detach().clamp(min=0))
+
+    def explain_divergence(self) -> str | None:
+        farthest = float(self._farthest)
+        self._farthest.zero_()
+        if farthest <= _LIMIT:
+            return None
+        return (
+            f"a return of size {farthest:.3g} lies beyond C51's support, from {-_REACH:g} to {_REACH:g}, "
+            "so that update was not applied. Give value.v_min and value.v_max, or scale the rewards down"
+        )

@@ -69,8 +69,8 @@ def test_far_atoms_do_not_swamp_an_untrained_mean():
 
 def test_a_return_beyond_the_default_support_stops_the_run():
     env = gymnasium.wrappers.TransformReward(gymnasium.make("CartPole-v1"), lambda reward: 1e7 * reward)
-    with pytest.raises(DivergenceError, match="scale the rewards down"):
-        rlkit.Agent(env, small_spec(value=C51()), seed=0, backend="eager").learn(20)
+    with pytest.raises(DivergenceError, match=r"size 1.*e\+07 lies beyond C51's support"):
+        rlkit.Agent(env, small_spec(value=C51()), seed=0).learn(20)
 
 
 @pytest.mark.parametrize(
