@@ -8,7 +8,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import vector as vector_wrappers
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecMonitor, VecNormalize
 
 from rlkit.core.errors import EnvError
 from rlkit.envs import Episode, open_envs
@@ -24,10 +24,6 @@ def pairs(transitions):
 def test_every_kind_of_env_gives_the_transitions_of_a_plain_loop(opened, kind, masks):
     envs = opened(kind, [partial(Walk, masks)] * 2, seed=7)
     addresses = [array.ctypes.data for array in (*envs.obs.values(), envs.mask, envs.live, envs.first)]
-    if masks == "method" and kind in RESET_ELSEWHERE:
-        with pytest.raises(EnvError, match=r"before action_masks\(\) could be asked.*env_workers"):
-            play(envs, 40)
-        return
     assert envs.spaces.layout.masked
     for env, transitions in enumerate(play(envs, 40)):
         expected = naive_walk(masks, 7 + env, len(transitions))
@@ -53,17 +49,59 @@ def test_both_flags_mean_terminated(opened, kind):
     assert play(opened(kind, [partial(Count, terminated=True)]), 3)[0][2][4:6] == (True, False)
 
 
-@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in RESET_ELSEWHERE])
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_reused_array_does_not_overwrite_the_final_observation(opened, kind):
     transitions = play(opened(kind, [partial(Count, reuse=True)] * 2), 8)[1]
     assert pairs(transitions)[:6] == [(0, 1), (1, 2), (2, 3)] * 2
 
 
-@pytest.mark.parametrize("reuse", [False, True])
+class Reusing(gym.Wrapper):
+    """Gives one leaf, the mask and the info in the same objects every time. The leaf is a new view."""
+
+    def __init__(self, masks):
+        super().__init__(Walk(masks))
+        self.place, self.legal, self.info = np.zeros(2), np.zeros(3, np.int8), {}
+
+    def reuse(self, obs, *outcome):
+        self.place[:], self.legal[:] = obs["place"], self.env.mask
+        self.info.clear()
+        self.info.update(dict.fromkeys(outcome[-1], self.legal))
+        obs = {key: self.legal if key == "action_mask" else leaf for key, leaf in obs.items()}
+        return {**obs, "place": self.place[:]}, *outcome[:-1], self.info
+
+    def reset(self, **options):
+        return self.reuse(*self.env.reset(**options))
+
+    def step(self, action):
+        return self.reuse(*self.env.step(action))
+
+
+@pytest.mark.parametrize("masks", ["info", "key"])
+@pytest.mark.parametrize("kind", [*RESET_ELSEWHERE, "wrapped-SameStep", "dummy-wrapped"])
+def test_reused_leaves_masks_and_infos_do_not_overwrite_the_final_ones(opened, kind, masks):
+    envs = opened(kind, [partial(Reusing, masks)] * 2, seed=7)
+    assert play(envs, 40) == [naive_walk(masks, seed, 40) for seed in (7, 8)]
+
+
 @pytest.mark.parametrize("kind", RESET_ELSEWHERE)
-def test_a_worker_that_overwrites_final_observations_is_pointed_out_once(opened, kind, reuse, caplog):
-    play(opened(kind, [partial(Count, reuse=reuse)]), 60)
-    assert caplog.text.count("overwrite final observations") == reuse
+def test_an_env_whose_last_observation_really_is_its_next_first_trains_in_silence(opened, kind, caplog):
+    constant = partial(gym.wrappers.TimeLimit, Scripted(spaces.Discrete(1), 0), 1)
+    envs = opened(kind, [constant])
+    play(envs, 20)
+    assert (len(envs.finished), caplog.text) == (20, "")
+
+
+def test_a_vec_env_with_no_envs_to_ask_for_a_final_mask_is_refused():
+    class Native(VecEnv):
+        def __init__(self):
+            self.__dict__.update(vars(DummyVecEnv([partial(Walk, "method")])))
+
+    Native.__abstractmethods__ = frozenset()
+    for name, method in vars(DummyVecEnv).items():
+        if not name.startswith("__") and callable(method):
+            setattr(Native, name, method)
+    with pytest.raises(EnvError, match=r"before action_masks\(\) could be asked.*env_workers"):
+        play(open_envs(Native(), seed=0), 40)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -1,6 +1,5 @@
 """Drives a vector env: it steps all its envs in one call, and may reset them by itself."""
 
-import logging
 from typing import Any
 
 import numpy as np
@@ -15,9 +14,6 @@ from rlkit.envs.resuming.vector import Journal, SavedStates, can_replay
 from rlkit.envs.spaces.actions import MASK_KEY
 from rlkit.envs.spaces.guards import Violation, checked_rewards
 
-# If the first so many cut-off episodes all end where the next begins, the env seems to reuse its array.
-_SUSPICIOUS_ENDINGS = 8
-
 
 class VectorDriver:
     def __init__(self, api: VectorApi) -> None:
@@ -28,7 +24,6 @@ class VectorDriver:
         self.last = [False] * self._n_envs
         self._resetting = np.zeros(self._n_envs, bool)
         """The next-step envs whose coming step only resets them."""
-        self._unchanged_endings = 0
         self._journal: Journal | None = None
 
     def attach(self, record: StepRecord, purpose: Purpose) -> None:
@@ -39,7 +34,8 @@ class VectorDriver:
             self._journal = Journal(self._n_envs, members, api.can_restart, api.reseed_interval)
         elif api.is_remote and api.can_restart and api.mode is AutoresetMode.NEXT_STEP:
             api.mode = AutoresetMode.DISABLED  # A worker's pending reset could not be saved.
-        self._watching_finals = api.is_remote
+        if api.mode is AutoresetMode.SAME_STEP and purpose.trains:
+            api.keep_finals(purpose.obeys_masks)
 
     def reset(self, seed: int | None) -> None:
         api, record, everyone = self._api, self._record, list(range(self._n_envs))
@@ -131,28 +127,13 @@ class VectorDriver:
             raise Violation(f"at the episode's end, {violation}", row) from None
         if self.mask_source:
             after.write_mask(row, obs[MASK_KEY] if self.mask_source == "key" else mask, final=True)
-        if not (arrays.truncated[row] and self._purpose.trains):
-            return
-        if self.mask_source == "method" and mask is None:
+        if self.mask_source == "method" and mask is None and arrays.truncated[row] and self._purpose.trains:
             raise Violation(
                 f"an episode was cut off, and the env was reset before {MASK_METHOD}() could be asked about "
                 f"its last state, whose value is needed. Return the mask in info[{MASK_KEY!r}], or pass a "
                 "function that makes one env, with env_workers=",
                 row,
             )
-        if self._watching_finals:
-            self._watching_finals = all(
-                np.array_equal(arrays.now.arrays[name][row], final[row])
-                for name, final in arrays.after.arrays.items()
-            )
-            self._unchanged_endings += self._watching_finals
-            if self._unchanged_endings == _SUSPICIOUS_ENDINGS:
-                self._watching_finals = False
-                logging.getLogger("rlkit").warning(
-                    "%s resets in another process, which seems to overwrite final observations. Have the env "
-                    "return a new array each time.",
-                    self.facts.layers[-1],
-                )
 
     def observation(self, env: int) -> Any:
         return self._restarted[env] if env in self._restarted else row_of(self._batch, env)

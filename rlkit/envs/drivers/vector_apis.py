@@ -1,17 +1,15 @@
 """How to talk to Gymnasium's vector envs and to Stable-Baselines3's, which is never imported."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from copy import deepcopy
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
-import gymnasium
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from rlkit.core.errors import EnvError
-from rlkit.envs.drivers.driver import MASK_METHOD, Facts, find_stack_axis, keeps_observations
+from rlkit.envs.drivers.driver import Facts, find_stack_axis, keeps_observations
+from rlkit.envs.drivers.finals import keep_finals_in_workers, keeping_finals, replacing
 from rlkit.envs.resuming.layers import Layer, layer_names, layers_of, remote_layers
 from rlkit.envs.spaces.actions import MASK_KEY
 from rlkit.envs.spaces.guards import Violation
@@ -50,6 +48,9 @@ class VectorApi(Protocol):
 
     def members(self) -> list[list[Layer]]:
         """The layers of each env, or nothing for a native vector env."""
+
+    def keep_finals(self, asks_for_mask: bool) -> None:
+        """Have `final` give what the env gave, whatever a reset in the same step does to its arrays."""
 
     def reset(self, seed: int | None) -> tuple[Any, Any]: ...
 
@@ -97,8 +98,7 @@ class GymnasiumApi:
         self.can_restart = env is self._core and (self._is_atari or getattr(env, "shared_memory", False))
         if getattr(self._core, "batch_size", self._n_envs) != self._n_envs:
             raise EnvError(f"{core_name} steps only some of its envs at a time. Make it without batch_size.")
-        in_process = isinstance(self._core, SyncVectorEnv) and self.mode is AutoresetMode.SAME_STEP
-        self._step = _keeping_finals(env.step, self._core) if in_process else env.step
+        self._step: Callable[[Any], Any] = env.step
         self._game_starts: Any = None
 
     def has(self, name: str) -> bool:
@@ -113,6 +113,12 @@ class GymnasiumApi:
         if self.is_remote:
             return [remote_layers(partial(self._call_one, env)) for env in range(self._n_envs)]
         return [layers_of(env) for env in self._core.envs] if self._has_members else []
+
+    def keep_finals(self, asks_for_mask: bool) -> None:
+        if self.is_remote:
+            keep_finals_in_workers(self._core.call, asks_for_mask)
+        elif self._has_members:
+            self._step = keeping_finals(self.source.step, self._core, asks_for_mask)
 
     def _call_one(self, env: int, name: str, *arguments: Any) -> Any:
         """Gymnasium's `call` gives every env the same arguments."""
@@ -177,8 +183,8 @@ class VecEnvApi:
         *wrappers, self._core = (layer.itself for layer in layers_of(env))
         names = [type(wrapper).__name__ for wrapper in wrappers]
         kinds = [kind.__name__ for kind in type(self._core).__mro__]
-        in_process, self.is_remote = "DummyVecEnv" in kinds, "SubprocVecEnv" in kinds
-        self._has_members = in_process or self.is_remote
+        self.is_remote = "SubprocVecEnv" in kinds
+        self._has_members = "DummyVecEnv" in kinds or self.is_remote
         self._layers = names + (layer_names(self.call("__str__")[0]) if self._has_members else kinds[:1])
         limit = self._core.get_attr("_max_episode_steps")[0] if self.has("_max_episode_steps") else None
         spaces = env.observation_space, env.action_space
@@ -186,7 +192,7 @@ class VecEnvApi:
         self._normalizer = next((w for w in wrappers if hasattr(type(w), "get_original_reward")), None)
         above = names[: wrappers.index(self._normalizer)] if self._normalizer else []
         self._reports_are_true = "VecMonitor" not in above
-        self._step = _keeping_finals(env.step, self._core) if in_process else env.step
+        self._step = env.step
         self._adapter = wrappers[-1] if isinstance(self._core, VectorEnv) else None
         """SuperSuit's, around a vector env of Gymnasium's. It drops seeds and truncations on their way."""
 
@@ -223,9 +229,15 @@ class VecEnvApi:
             return [remote_layers(partial(call, env)) for env in range(self._n_envs)]
         return [layers_of(env) for env in self._core.envs] if self._has_members else []
 
+    def keep_finals(self, asks_for_mask: bool) -> None:
+        if self.is_remote:
+            keep_finals_in_workers(self._core.env_method, asks_for_mask)
+        elif self._has_members:
+            self._step = keeping_finals(self.source.step, self._core, asks_for_mask)
+
     def reset(self, seed: int | None) -> tuple[Any, Any]:
         if self._adapter:
-            with _replacing(self._core, "reset", partial(self._core.reset, seed=seed)):
+            with replacing(self._core, "reset", partial(self._core.reset, seed=seed)):
                 return self.source.reset(), _reset_infos(self._core, self._adapter.reset_infos)
         if seed is not None:
             self.source.seed(seed)
@@ -236,7 +248,7 @@ class VecEnvApi:
 
     def step(self, actions: np.ndarray) -> Outcome:
         if self._adapter:
-            with _replacing(self._core, "step_wait", partial(_flagging_truncations, self._core.step_wait)):
+            with replacing(self._core, "step_wait", partial(_flagging_truncations, self._core.step_wait)):
                 obs, reward, over, infos = self._step(actions)
         else:
             obs, reward, over, infos = self._step(actions)
@@ -297,40 +309,3 @@ def _info(infos: Any, env: int, key: str) -> Any:
     if key not in infos or (f"_{key}" in infos and not infos[f"_{key}"][env]):
         return None
     return row_of(infos[key], env)
-
-
-class _KeepFinal(gymnasium.Wrapper):
-    """Takes what is needed of an episode's last state before the reset that may overwrite it."""
-
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        obs, reward, terminated, truncated, info = self.env.step(action)
-        if terminated or truncated:
-            obs, info = deepcopy(obs), dict(info)
-            if MASK_KEY in info:
-                info[MASK_KEY] = deepcopy(info[MASK_KEY])
-            elif self.has_wrapper_attr(MASK_METHOD):
-                info[MASK_KEY] = deepcopy(self.get_wrapper_attr(MASK_METHOD)())
-        return obs, reward, terminated, truncated, info
-
-
-def _keeping_finals(step: Callable[[Any], Any], core: Any) -> Callable[[Any], Any]:
-    """`step`, with the envs of `core` inside `_KeepFinal` for just as long as it runs."""
-    keepers = [_KeepFinal(env) for env in core.envs]
-
-    def step_with_keepers(actions: Any) -> Any:
-        with _replacing(core, "envs", keepers):
-            return step(actions)
-
-    return step_with_keepers
-
-
-@contextmanager
-def _replacing(owner: Any, name: str, value: Any) -> Iterator[None]:
-    own = vars(owner)
-    before = {name: own[name]} if name in own else {}
-    own[name] = value
-    try:
-        yield
-    finally:
-        del own[name]
-        own.update(before)
