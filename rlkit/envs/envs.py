@@ -1,6 +1,8 @@
 """One or many envs of any kind, behind arrays that never move."""
 
 import logging
+from contextlib import suppress
+from copy import deepcopy
 from typing import Any
 
 from rlkit.core.errors import CheckpointError, EnvError
@@ -9,6 +11,7 @@ from rlkit.envs.drivers.driver import Driver
 from rlkit.envs.outside_use import differ, footprint
 from rlkit.envs.record import StepRecord
 from rlkit.envs.resuming.stack import NotExactError
+from rlkit.envs.resuming.statistics import Statistics, statistics_in
 from rlkit.envs.spaces.guards import Violation
 
 log = logging.getLogger("rlkit")
@@ -36,7 +39,8 @@ class Envs:
         self.is_shared = not owned
         """Whether others can reach the envs."""
         self._driver, self._owned, self._seed = driver, owned, seed
-        self._is_disturbed, self._footprint = False, dict[Any, Any]()
+        self._is_disturbed, self._footprint, self._looks = False, dict[Any, Any](), 0
+        self._statistics: Statistics = []
         self.reset(seed)
         # Only a reset shows whether there are masks.
         self.gives_masks = driver.mask_source is not None
@@ -73,7 +77,17 @@ class Envs:
 
     def leave(self) -> None:
         """Notes how the envs stand, if others can reach them, for `ready` to compare with."""
-        self._footprint = footprint(self.source) if self.is_shared else {}
+        if not self._is_disturbed:  # After a step that failed, workers may never answer.
+            self._footprint = footprint(self.source) if self.is_shared else {}
+            self.statistics()
+
+    def watch(self) -> None:
+        """Called at each step of someone who may be playing on these envs, in the middle of a run."""
+        self._looks += self.is_shared
+        if self._looks == 1:
+            self.leave()
+        elif self._looks == 2 and self._were_moved():  # By its end, the play may have left them as they were.
+            self.disturb()
 
     def _were_moved(self) -> bool:
         if self._is_disturbed:
@@ -81,11 +95,18 @@ class Envs:
         return bool(self._footprint) and differ(self._footprint, footprint(self.source))
 
     def ready(self) -> None:
-        if self._is_disturbed or self._footprint:
+        if self._is_disturbed or self._footprint or self._looks:
             if self._were_moved():
                 # Before the first step, the seed has fixed nothing yet: agents may take turns on one env.
                 self.reset(None if self.steps else self._seed)
-            self._footprint = {}
+            self._footprint, self._looks = {}, 0
+
+    def statistics(self) -> Statistics:
+        """Those of the libraries' normalising wrappers. Closed envs give the last ones seen."""
+        if any("Normalize" in layer for layer in self._driver.facts.layers):
+            with suppress(Exception):
+                self._statistics = deepcopy(statistics_in(self._driver.state_dict()))
+        return self._statistics
 
     def state_dict(self) -> dict[str, Any]:
         """An env that cannot be saved must not cost the user the agent."""
@@ -115,6 +136,8 @@ class Envs:
                 if not self.record.stands_at(place):
                     raise NotExactError("the same actions led to other observations or rewards")
                 self._is_disturbed = is_disturbed
+            elif statistics_in(own):
+                self.reset()  # The first observations were scaled by new statistics.
         except Exception as error:  # An env that is not the saved one may fail in any manner.
             is_ours = isinstance(error, NotExactError)
             obstacle = str(error) if is_ours else f"restoring it raised {error!r:.200}"

@@ -20,8 +20,10 @@ from rlkit.envs.drivers.vector import VectorDriver
 from rlkit.envs.drivers.vector_apis import GymnasiumApi, VecEnvApi
 from rlkit.envs.drivers.workers import MAX_WORKERS, WorkerDriver
 from rlkit.envs.envs import Envs
+from rlkit.envs.newness import noting_new_objects
 from rlkit.envs.recipe import Recipe, choose_env, explaining_arguments, is_vec_env
 from rlkit.envs.record import StepRecord
+from rlkit.envs.resuming.statistics import Statistics, give_statistics
 from rlkit.envs.resuming.vector import SEED_RANGE
 from rlkit.envs.spaces.spaces import Spaces
 
@@ -43,7 +45,9 @@ def open_envs(
     record: StepRecord | None = None,
     for_evaluation: bool = False,
     obey_masks: bool = True,
+    cast: bool = False,
     render_mode: str | None = None,
+    statistics: Statistics | None = None,
 ) -> Envs:
     """Opens an id, an env, a vector env or a function that makes either, and resets env i with `seed + i`.
 
@@ -55,20 +59,23 @@ def open_envs(
         record: The one to write into, if a trainer already reads it.
         for_evaluation: Keep nothing for resuming.
         obey_masks: If false, only a mask within the observation counts.
+        cast: Broadcast observations to their space's shape and cast them to its dtype, before any guard.
         render_mode: For an id. Anything else keeps the mode that it was made with.
+        statistics: For the normalising wrappers of envs that are made here.
     """
     env = choose_env(None, env)
     n_envs, workers = require_size("n_envs", n_envs), require_size("env_workers", workers, 0, MAX_WORKERS)
     with ExitStack() as on_failure:
         if isinstance(env, Recipe):
-            driver = _from_recipe(env, n_envs or workers or 1, workers, render_mode)
+            with noting_new_objects() as made:
+                driver = _from_recipe(env, n_envs or workers or 1, workers, render_mode)
         elif workers:
             raise EnvError(f"workers make their own envs, so they need an id or a function, not {brief(env)}")
         else:
             driver = _from_object(env)
         facts, core = driver.facts, innermost(driver.source)
         is_new = _seeded.get(id(core)) is not core
-        if owned := isinstance(env, Recipe) and is_new:  # A function may hand out an env that is in use.
+        if owned := isinstance(env, Recipe) and id(core) in made:  # A function may hand out the user's own.
             on_failure.callback(driver.close)
         name = env.env if isinstance(env, Recipe) and isinstance(env.env, str) else facts.layers[-1]
         if n_envs not in (None, facts.n_envs):
@@ -85,7 +92,10 @@ def open_envs(
                 _require_same_stacking(spaces, own, name)
         if for_evaluation and id(core) in _in_training:
             _in_training[id(core)].disturb()
-        record = record or StepRecord(spaces or own, facts.n_envs)
+        if statistics and owned and isinstance(driver, ListDriver | VectorDriver):
+            for layers in driver.layers():
+                give_statistics(layers, statistics)
+        record = record or StepRecord(spaces or own, facts.n_envs, cast)
         driver.attach(record, Purpose(not for_evaluation, obey_masks))
         envs = Envs(driver, record, name, owned, int(seed) % SEED_RANGE if reseed or is_new else None)
         _seeded[id(core)] = core

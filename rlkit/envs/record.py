@@ -11,9 +11,11 @@ from rlkit.envs.spaces.writers import StateWriter
 
 
 class StepRecord:
-    def __init__(self, spaces: Spaces, n_envs: int) -> None:
+    def __init__(self, spaces: Spaces, n_envs: int, cast: bool = False) -> None:
         self.spaces, self.arrays = spaces, StepArrays(spaces.layout, n_envs)
-        self.now, self.after = StateWriter(spaces, self.arrays.now), StateWriter(spaces, self.arrays.after)
+        self.now, self.after = (
+            StateWriter(spaces, one, cast) for one in (self.arrays.now, self.arrays.after)
+        )
         self.returns, self.lengths = np.zeros(n_envs), np.zeros(n_envs, np.int64)
         """Of the episodes in progress."""
         self.finished: list[Episode] = []

@@ -12,7 +12,7 @@ import pytest
 from gymnasium import spaces, wrappers
 from stable_baselines3.common.atari_wrappers import EpisodicLifeEnv
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecExtractDictObs, VecFrameStack
 
 from rlkit.checkpoint.archive import Archive, write_archive
 from rlkit.core.errors import CheckpointError
@@ -285,14 +285,11 @@ def test_an_inexact_resume_does_not_repeat_the_runs_first_episodes(restore):
     assert run(restore(envs, restored), 20, 1)[0] != run(fresh, 20, 1)[0]
 
 
-def test_a_normalisers_statistics_are_left_alone(restore, caplog):
-    source = VecNormalize(DummyVecEnv([pole]))
-    envs = open_envs(source, seed=0)
-    run(envs, 50, 0)
-    count = source.obs_rms.count
+def test_a_librarys_wrapper_of_unknown_state_is_named(restore, caplog):
+    envs = open_envs(VecExtractDictObs(DummyVecEnv([Walk]), "place"), seed=0)
+    run(envs, 5, 0)
     restore(envs, envs)
-    assert "cannot restore a VecNormalize" in caplog.text
-    assert source.obs_rms.count == count
+    assert "cannot restore a VecExtractDictObs" in caplog.text
 
 
 def test_a_state_that_cannot_be_stored_costs_only_the_episode(restore, caplog):

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import vector as vector_wrappers
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecMonitor, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor, VecNormalize
 
 from rlkit.core.errors import EnvError
 from rlkit.envs import Episode, open_envs
@@ -92,14 +92,14 @@ def test_an_env_whose_last_observation_really_is_its_next_first_trains_in_silenc
 
 
 def test_a_vec_env_with_no_envs_to_ask_for_a_final_mask_is_refused():
-    class Native(VecEnv):
-        def __init__(self):
-            self.__dict__.update(vars(DummyVecEnv([partial(Walk, "method")])))
+    class Native:
+        """With a VecEnv's calls, and no sign of the envs behind them."""
 
-    Native.__abstractmethods__ = frozenset()
-    for name, method in vars(DummyVecEnv).items():
-        if not name.startswith("__") and callable(method):
-            setattr(Native, name, method)
+        def __init__(self):
+            inner = DummyVecEnv([partial(Walk, "method")])
+            vars(self).update({name: getattr(inner, name) for name in dir(inner) if name[0] != "_"})
+            self.unwrapped = self
+
     with pytest.raises(EnvError, match=r"before action_masks\(\) could be asked.*env_workers"):
         play(open_envs(Native(), seed=0), 40)
 

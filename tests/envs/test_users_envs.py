@@ -1,6 +1,7 @@
 """An env is the user's: it gets one seed, only the actions chosen now, and is never swapped for another."""
 
 import copy
+import gc
 from functools import partial
 
 import gymnasium as gym
@@ -178,6 +179,39 @@ def test_a_function_that_hands_out_the_training_env_does_not_get_it_closed_or_se
     assert (agent.learn(1).num_timesteps, env.seeds, env.hour) == (31, [0], 1)
 
 
+@pytest.mark.parametrize("wrap", [lambda env: env, gym.Wrapper, lambda env: KINDS["dummy"]([lambda: env])])
+def test_only_an_env_that_the_function_has_made_is_closed(wrap):
+    closed = []
+
+    class Closing(Days):
+        def close(self):
+            closed.append(self)
+
+    def make():
+        env = Closing()
+        gc.collect(1)  # An env that takes long to make is no longer among the youngest objects.
+        return wrap(env)
+
+    env = Closing()
+    rlkit.evaluate(lambda _: 0, lambda: wrap(env), 1)
+    assert not closed
+    rlkit.evaluate(lambda _: 0, make, 1)
+    assert len(closed) == 1
+
+
+@pytest.mark.parametrize("kind", ["subproc", "async-SameStep", "async-NextStep"])
+def test_envs_in_other_processes_that_were_used_between_two_runs_start_anew(opened, kind):
+    envs = opened(kind, [Count])
+    for is_used, expected in ((False, 1), (True, 0)):
+        envs.reset()
+        envs.step()
+        envs.leave()
+        if is_used:
+            envs.source.step(np.zeros(1, int))
+        envs.ready()
+        assert envs.obs[""].item() == expected
+
+
 def test_an_agent_that_learned_with_masks_does_not_guess_without_them():
     agent = agent_on("Taxi-v4", small_spec())
     for use in (lambda: agent.predict(3), lambda: evaluate_policy(agent, gym.make("Taxi-v4"), 1, warn=False)):
@@ -306,14 +340,12 @@ class CutAtOnce(gym.Env):
         return [True, False]
 
 
-def test_a_final_mask_that_another_process_hides_is_refused_and_workers_see_it():
-    spec, hidden = table_spec(gamma=0.9), SubprocVecEnv([CutAtOnce] * 2, start_method="fork")
-    with pytest.raises(EnvError, match="env_workers="):
-        agent_on(hidden, spec).learn(10)
-    hidden.close()
-    agent = agent_on(CutAtOnce, spec, env_workers=2).learn(300)
-    agent.close()
-    assert agent.q_values(0)[0] == pytest.approx(-10, abs=0.01)
+def test_a_final_mask_in_another_process_is_seen():
+    spec, vec_env = table_spec(gamma=0.9), SubprocVecEnv([CutAtOnce] * 2, start_method="fork")
+    for agent in (agent_on(vec_env, spec), agent_on(CutAtOnce, spec, env_workers=2)):
+        agent.learn(300).close()
+        assert agent.q_values(0)[0] == pytest.approx(-10, abs=0.01)
+    vec_env.close()
 
 
 @pytest.mark.parametrize("dtype", [np.int64, np.uint8])

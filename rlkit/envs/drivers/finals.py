@@ -1,8 +1,7 @@
 """Keeping an episode's last state from a vector env that resets in the same step, and may overwrite it."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
 from typing import Any
@@ -40,8 +39,11 @@ def keeping_finals(step: Callable[[Any], Any], core: Any, asks_for_mask: bool) -
         keeper.step = _KeepingStep(keeper.env, keeper.env.step, asks_for_mask)
 
     def step_with_keepers(actions: Any) -> Any:
-        with replacing(core, "envs", keepers):
+        members, core.envs = core.envs, keepers
+        try:
             return step(actions)
+        finally:
+            core.envs = members
 
     return step_with_keepers
 
@@ -68,15 +70,3 @@ def _visit(asks_for_mask: bool) -> bool:
                 env.step.asks_for_mask |= asks_for_mask
                 return True
     return False
-
-
-@contextmanager
-def replacing(owner: Any, name: str, value: Any) -> Iterator[None]:
-    own = vars(owner)
-    before = {name: own[name]} if name in own else {}
-    own[name] = value
-    try:
-        yield
-    finally:
-        del own[name]
-        own.update(before)

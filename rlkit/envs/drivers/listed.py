@@ -17,7 +17,7 @@ from rlkit.envs.drivers.driver import (
     find_stack_axis,
 )
 from rlkit.envs.record import StepRecord
-from rlkit.envs.resuming.layers import layer_names, layers_of
+from rlkit.envs.resuming.layers import Layer, layer_names, layers_of
 from rlkit.envs.resuming.origins import Origin
 from rlkit.envs.resuming.stack import MAX_REPLAY, TOO_LONG, Stack
 from rlkit.envs.spaces.actions import MASK_KEY
@@ -147,6 +147,8 @@ class ListDriver:
 
     def decline(self, state: dict[str, Any]) -> str | None:
         pairs = list(zip(self._stacks, state["members"], strict=True))
+        for stack, saved in pairs:
+            stack.take_statistics(saved)
         obstacle = next(filter(None, (stack.obstacle for stack in self._stacks)), None)
         if not obstacle and any(stack.replayed and saved.get("actions") is None for stack, saved in pairs):
             obstacle = TOO_LONG if "actions" in pairs[0][1] else "the checkpoint does not hold their actions"
@@ -181,6 +183,10 @@ class ListDriver:
         if stack.is_replayed:
             self._stand(row, obs, info)
             self._record.returns[row], self._record.lengths[row] = total, length
+
+    def layers(self) -> list[list[Layer]]:
+        """Those of each env."""
+        return [layers_of(env) for env in self._members]
 
     def render(self) -> Any:
         return self._members[0].render()

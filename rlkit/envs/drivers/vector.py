@@ -8,7 +8,7 @@ from gymnasium.vector import AutoresetMode
 from rlkit.envs.drivers.driver import LATE_MASK, MASK_METHOD, MaskSource, Purpose, find_mask_source
 from rlkit.envs.drivers.vector_apis import VectorApi, row_of
 from rlkit.envs.record import StepRecord
-from rlkit.envs.resuming.layers import layers_of
+from rlkit.envs.resuming.layers import Layer, layers_of
 from rlkit.envs.resuming.stack import Stack
 from rlkit.envs.resuming.vector import Journal, SavedStates, can_replay
 from rlkit.envs.spaces.actions import MASK_KEY
@@ -161,6 +161,10 @@ class VectorDriver:
         finally:
             self._journal = journal
             self._record.finished.clear()
+
+    def layers(self) -> list[list[Layer]]:
+        """Those of each env, after the vector env's own."""
+        return [layers_of(self.source) + member for member in self._api.members() or [[]]]
 
     def render(self) -> Any:
         return self._api.render()

@@ -1,6 +1,7 @@
 """How to talk to Gymnasium's vector envs and to Stable-Baselines3's, which is never imported."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -9,7 +10,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 
 from rlkit.core.errors import EnvError
 from rlkit.envs.drivers.driver import Facts, find_stack_axis, keeps_observations
-from rlkit.envs.drivers.finals import keep_finals_in_workers, keeping_finals, replacing
+from rlkit.envs.drivers.finals import keep_finals_in_workers, keeping_finals
 from rlkit.envs.resuming.layers import Layer, layer_names, layers_of, remote_layers
 from rlkit.envs.spaces.actions import MASK_KEY
 from rlkit.envs.spaces.guards import Violation
@@ -237,7 +238,7 @@ class VecEnvApi:
 
     def reset(self, seed: int | None) -> tuple[Any, Any]:
         if self._adapter:
-            with replacing(self._core, "reset", partial(self._core.reset, seed=seed)):
+            with _replacing(self._core, "reset", partial(self._core.reset, seed=seed)):
                 return self.source.reset(), _reset_infos(self._core, self._adapter.reset_infos)
         if seed is not None:
             self.source.seed(seed)
@@ -248,13 +249,15 @@ class VecEnvApi:
 
     def step(self, actions: np.ndarray) -> Outcome:
         if self._adapter:
-            with replacing(self._core, "step_wait", partial(_flagging_truncations, self._core.step_wait)):
+            with _replacing(self._core, "step_wait", partial(_flagging_truncations, self._core.step_wait)):
                 obs, reward, over, infos = self._step(actions)
         else:
             obs, reward, over, infos = self._step(actions)
         over = np.asarray(over, bool)
-        truncated = over & np.array([info.get("TimeLimit.truncated", False) for info in infos], bool)
         score = self._normalizer.get_original_reward() if self._normalizer else reward
+        if not np.count_nonzero(over):
+            return Outcome(obs, reward, score, over, over, infos)
+        truncated = over & np.array([info.get("TimeLimit.truncated", False) for info in infos], bool)
         return Outcome(obs, reward, score, over & ~truncated, truncated, infos)
 
     def info_masks(self, infos: Any, restarted: list[int]) -> Any:
@@ -309,3 +312,15 @@ def _info(infos: Any, env: int, key: str) -> Any:
     if key not in infos or (f"_{key}" in infos and not infos[f"_{key}"][env]):
         return None
     return row_of(infos[key], env)
+
+
+@contextmanager
+def _replacing(owner: Any, name: str, value: Any) -> Iterator[None]:
+    own = vars(owner)
+    before = {name: own[name]} if name in own else {}
+    own[name] = value
+    try:
+        yield
+    finally:
+        del own[name]
+        own.update(before)

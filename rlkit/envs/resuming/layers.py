@@ -40,6 +40,7 @@ _ONLY_REPLAYED = ("VecFrameStack", "EpisodicLifeEnv", "RenderCollection")
 _ATTRIBUTES = PLAIN_WRAPPERS | {
     "NormalizeObservation": ("obs_rms",),
     "NormalizeReward": ("return_rms", "discounted_reward", "accumulated_reward"),
+    "VecNormalize": ("obs_rms", "ret_rms", "returns"),
 }
 
 

@@ -5,13 +5,19 @@ the plain wrappers just around them, are brought back by playing the current epi
 does. Any other layer must turn out to be as it was, or the resume is not exact.
 """
 
-from copy import copy
 from typing import Any
 
 from rlkit.core.errors import RlkitError
 from rlkit.envs.resuming.checksums import checksum
 from rlkit.envs.resuming.layers import LIBRARIES, Layer
 from rlkit.envs.resuming.origins import Generators
+from rlkit.envs.resuming.statistics import (
+    give_statistics,
+    is_statistic,
+    statistics_of,
+    values_of,
+    with_values,
+)
 
 MAX_REPLAY = 100_000
 TOO_LONG = "it would take too many steps to replay"
@@ -45,7 +51,12 @@ class Stack:
 
     def state_dict(self) -> dict[str, Any]:
         states = [] if self.obstacle else [[layer.kind, self._state_of(layer)] for layer in self._stateful()]
-        return {"layers": states, "generators": {} if self.is_replayed else self.origin()}
+        generators = {} if self.is_replayed else self.origin()
+        return {"layers": states, "generators": generators, "statistics": statistics_of(self._kept)}
+
+    def take_statistics(self, state: dict[str, Any]) -> None:
+        """They hold whether or not the rest of `state` can be restored."""
+        give_statistics(self._kept, state.get("statistics", []))
 
     def _stateful(self) -> list[Layer]:
         """The last observation vouches for a replay, unless wrappers were left out of that."""
@@ -63,7 +74,7 @@ class Stack:
         if layer.attributes is None:
             return _checksums(layer)
         values = {name: value for name in layer.attributes if (value := layer.get(name)) is not None}
-        return {name: vars(value) if name.endswith("_rms") else value for name, value in values.items()}
+        return {name: values_of(value) if is_statistic(name) else value for name, value in values.items()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """After any replay. Raises `NotExactError` if a layer is left other than it was."""
@@ -86,7 +97,9 @@ class Stack:
                 unrestored.append((layer, own))
             else:
                 for name in own.keys() & layer.attributes:
-                    layer.set(name, _like(layer.get(name), own[name]) if name.endswith("_rms") else own[name])
+                    layer.set(
+                        name, with_values(layer.get(name), own[name]) if is_statistic(name) else own[name]
+                    )
         for layer, sums in unrestored:
             self._require_same(layer, sums)
 
@@ -122,9 +135,3 @@ def _why_unknown(layer: Layer, is_out_of_reach: bool) -> str:
 def _checksums(layer: Layer) -> dict[str, str | None]:
     own = {} if layer.itself is None else vars(layer.itself)
     return {name: checksum(value) for name, value in own.items() if name not in _NOT_COMPARED}
-
-
-def _like(statistics: Any, values: dict[str, Any]) -> Any:
-    restored = copy(statistics)
-    vars(restored).update({name: values[name] for name in vars(statistics)})
-    return restored

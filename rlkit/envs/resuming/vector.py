@@ -122,6 +122,10 @@ class SavedStates:
         return {"members": members, "vector": self._outer.state_dict(), "resetting": self._resetting.copy()}
 
     def decline(self, state: dict[str, Any]) -> str | None:
+        for stack, saved in zip(
+            (self._outer, *self._members), (state.get("vector", {}), *state["members"]), strict=False
+        ):
+            stack.take_statistics(saved)
         obstacles = [stack.obstacle for stack in (self._outer, *self._members)]
         if "vector" not in state or any(stack.is_replayed for stack in self._members):
             obstacles.append("its wrappers and its envs cannot be restored in the same way")

@@ -52,6 +52,24 @@ class Field:
             raise Violation(f"{self.label} is missing from {brief(obs)}") from None
         return obs
 
+    def cast(self, value: Any, count: int | None = None) -> Any:
+        """`value` as an array of the space would hold it. What fits no such array is left for `convert`."""
+        array, dtype = numbers(value, self.label), np.dtype(self.space.dtype)
+        shape = self.leaf.shape if count is None else (count, *self.leaf.shape)
+        if array.shape == shape and (array.dtype == dtype or dtype.kind == "f"):
+            return array
+        held = np.empty(shape, dtype if dtype.kind != "f" and np.isfinite(array).all() else array.dtype)
+        try:
+            with np.errstate(invalid="ignore"):
+                if count is None:
+                    held[...] = array
+                else:  # Row by row, or one number for each env would be spread over every env's row.
+                    for row, own in zip(range(count), array, strict=True):
+                        held[row, ...] = own
+        except (TypeError, ValueError):
+            return array
+        return held
+
     def convert(self, value: Any, count: int | None = None) -> np.ndarray:
         """One value, or a batch of `count`, checked and as `[B, ...]` in the leaf's dtype. May alias it."""
         leaf, array = self.leaf, numbers(value, self.label)

@@ -8,6 +8,7 @@ import numpy as np
 from rlkit.core.errors import EnvError
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
+_FEW = 16
 _SCALARS = (int, float, np.floating, np.integer)
 
 
@@ -49,7 +50,10 @@ def checked_rewards(values: Any, count: int) -> np.ndarray:
     if array.size != count:
         raise Violation(f"the reward has shape {array.shape}, but must be one number for each env")
     array = array.reshape(count).astype(np.float64)
-    require(np.abs(array) <= FLOAT32_MAX, array, "the reward", "finite in float32")
+    if (
+        count > _FEW or not sum(map(abs, array.tolist())) <= FLOAT32_MAX
+    ):  # For a few envs, far quicker than NumPy.
+        require(np.abs(array) <= FLOAT32_MAX, array, "the reward", "finite in float32")
     return array
 
 

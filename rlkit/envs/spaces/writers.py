@@ -17,7 +17,15 @@ Writer = Callable[[Any], None]
 
 
 class StateWriter:
-    def __init__(self, spaces: Spaces, states: States) -> None:
+    def __init__(self, spaces: Spaces, states: States, cast: bool = False) -> None:
+        """With `cast`, an observation passes through `Field.cast` first."""
+        self._cast = cast
+        self._short = {
+            name
+            for name, field in spaces.fields.items()
+            if np.dtype(field.space.dtype).kind == "f" and states.leaves[name].size < SMALL
+        }
+        """The leaves of floats that Python checks sooner than NumPy, for all envs together."""
         self._spaces, self.leaves, self.mask = spaces, states.leaves, states.mask
         self._n_envs, n_actions = self.mask.shape
         self._mask_rows = [row.view(np.uint8).data for row in self.mask]
@@ -27,7 +35,9 @@ class StateWriter:
 
     def _writer(self, row: int) -> Writer:
         fields = self._spaces.fields
-        parts = [(field, _leaf_writer(field, self.leaves[name], row)) for name, field in fields.items()]
+        parts = [
+            (field, _leaf_writer(field, self.leaves[name], row, self._cast)) for name, field in fields.items()
+        ]
         if not parts[0][0].path:
             return parts[0][1]
 
@@ -40,7 +50,12 @@ class StateWriter:
     def write_all(self, batch: Any) -> None:
         """Checks a vector env's batch of observations and writes it."""
         for name, field in self._spaces.fields.items():
-            self.leaves[name][...] = field.convert(field.pick(batch), self._n_envs)
+            value, target = field.pick(batch), self.leaves[name]
+            if not (
+                name in self._short and _is_like(value, target) and isfinite(sum(value.ravel().tolist()))
+            ):
+                value = field.convert(field.cast(value, self._n_envs) if self._cast else value, self._n_envs)
+            target[...] = value
 
     def write_mask(self, row: int, value: Any, final: bool = False) -> None:
         """A `final` state may have an empty mask or none. It gets a full one, over which a max is finite."""
@@ -63,13 +78,14 @@ class StateWriter:
             raise Violation(EMPTY_MASK, row)
 
 
-def _leaf_writer(field: Field, array: np.ndarray, row: int) -> Writer:
+def _leaf_writer(field: Field, array: np.ndarray, row: int, cast: bool) -> Writer:
     """Writes a value that is plainly right at once, and leaves every other to `Field.convert`."""
     leaf, target = field.leaf, array[row, ...]
     shape, is_small, flat = leaf.shape, leaf.size < SMALL, target.reshape(-1).data
+    plain_kinds = "iu" if cast and np.dtype(field.space.dtype).kind != "f" else "fiu"
 
     def write_any(value: Any) -> None:
-        target[...] = field.convert(value)[0]
+        target[...] = field.convert(field.cast(value) if cast else value)[0]
 
     def write_label(value: Any) -> None:
         try:
@@ -89,7 +105,7 @@ def _leaf_writer(field: Field, array: np.ndarray, row: int) -> Writer:
         write_any(value)
 
     def write_floats(value: Any) -> None:
-        if type(value) is np.ndarray and value.shape == shape and value.dtype.kind in "fiu":
+        if type(value) is np.ndarray and value.shape == shape and value.dtype.kind in plain_kinds:
             target[...] = value
             if isfinite(sum(flat)) if is_small else all_true(np.isfinite(target)):
                 return
@@ -114,6 +130,10 @@ def _leaf_writer(field: Field, array: np.ndarray, row: int) -> Writer:
         return write_label
     unsigned, tops = target.reshape(-1).view(np.uint64).data, leaf.high.ravel().tolist()
     return write_labels if is_small and not field.start.any() else write_any
+
+
+def _is_like(value: Any, target: np.ndarray) -> bool:
+    return type(value) is np.ndarray and value.dtype is target.dtype and value.shape == target.shape
 
 
 def _is_flags(array: np.ndarray) -> bool:
