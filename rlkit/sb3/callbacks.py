@@ -126,6 +126,7 @@ class Bridge(Callback):
         self._names = {
             **names,
             "callback": callback,
+            "action_noise": None,
             "total_timesteps": timed.line.total_timesteps,
             "train_freq": settings.train_freq,
             "learning_starts": settings.learning_starts,
@@ -172,7 +173,7 @@ class Bridge(Callback):
         return True
 
     def _locals(self) -> dict[str, Any]:
-        envs, shown = self._envs, self._timed.policy.shown
+        envs, shown = self._envs, self._timed.policy.inputs.shown
         dones, truncated = envs.terminated | envs.truncated, envs.truncated.tolist()
         infos = [
             {**info, "TimeLimit.truncated": cut} for info, cut in zip(envs.infos, truncated, strict=True)
@@ -190,12 +191,15 @@ class Bridge(Callback):
         actions, episodes = envs.spaces.decode(envs.action, True), self._rollout_episodes
         self._rollout_steps += 1
         self._rollout_episodes += len(ended)
+        assert self._timed.source is not None
+        self._timed.source.show_step(envs.reward, dones, infos)
         return {
             "actions": actions,
             "buffer_actions": actions,
             "new_obs": shown(envs.obs),
             "rewards": envs.reward.copy(),
             "dones": dones,
+            "done": dones[-1],
             "infos": infos,
             "num_collected_steps": self._rollout_steps,
             "num_collected_episodes": episodes,

@@ -1,13 +1,14 @@
 """The face: Stable-Baselines3's `DQN` interface, over an `Agent`."""
 
 import inspect
+import io
 import logging
 import os
 import platform
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from importlib.metadata import version
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
 import gymnasium
 import torch
@@ -15,17 +16,18 @@ import torch
 from rlkit.agent.agent import Agent
 from rlkit.checkpoint.contents import blaming
 from rlkit.core.arguments import require_count
-from rlkit.core.errors import EnvError, SpecError
+from rlkit.core.errors import CheckpointError, EnvError, SpecError
 from rlkit.envs import Spaces
 from rlkit.sb3 import files, unsupported
 from rlkit.sb3.callbacks import Bridge, FinishRollout, FinishUpdates, needs_their_logger, sort_callbacks
 from rlkit.sb3.files import PathOrFile
-from rlkit.sb3.policy import Policy, QNetwork
+from rlkit.sb3.moments import to_torch
+from rlkit.sb3.policy import Policy, QNetwork, their_policy_class
 from rlkit.sb3.replay import Replay, ReplayView
 from rlkit.sb3.reporting import Reporter
-from rlkit.sb3.saved import Saved, write_model
+from rlkit.sb3.saved import Notes, Saved, write_model
 from rlkit.sb3.settings import Settings
-from rlkit.sb3.timed_agent import TimedAgent, Timeline
+from rlkit.sb3.timed_agent import PARAMETER_NAMES, TimedAgent, Timeline
 from rlkit.sb3.vec_env import Source
 
 
@@ -103,10 +105,11 @@ class DQN:
         raise unsupported.missing_attribute(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "verbose":
+        if name in ("verbose", "tensorboard_log"):
             self._timed.settings = Settings.of({**dict(self._timed.settings), name: value})
             return
-        unsupported.refuse_assignment(name)
+        own = vars(DQN).get(name)
+        unsupported.refuse_assignment(name, isinstance(own, property) and own.fset is None)
         super().__setattr__(name, value)
 
     @property
@@ -116,6 +119,11 @@ class DQN:
     @property
     def policy(self) -> Policy:
         return self._timed.policy
+
+    @property
+    def policy_class(self) -> Any:
+        """Stable-Baselines3's own, whose `load` opens what `policy.save` wrote."""
+        return their_policy_class(self._timed.settings.policy)
 
     @property
     def q_net(self) -> QNetwork:
@@ -144,6 +152,11 @@ class DQN:
     @property
     def num_timesteps(self) -> int:
         return self._timed.num_timesteps
+
+    @num_timesteps.setter
+    def num_timesteps(self, count: int) -> None:
+        self._require_idle("setting num_timesteps")
+        self._timed.num_timesteps = require_count("num_timesteps", count)
 
     @property
     def _total_timesteps(self) -> int:
@@ -174,6 +187,12 @@ class DQN:
         self._timed.hold_exploration(float(rate))
 
     @property
+    def lr_schedule(self) -> Callable[[float], float]:
+        """From the share of the run that remains to the learning rate."""
+        rate = self._timed.settings.learning_rate
+        return rate if callable(rate) else lambda _: rate
+
+    @property
     def ep_info_buffer(self) -> deque[dict[str, Any]]:
         return self._reporter.statistics.episodes
 
@@ -193,6 +212,8 @@ class DQN:
         """Use one of Stable-Baselines3's loggers, in place of `verbose` and `tensorboard_log`."""
         self._reporter.logger, self._reporter.keeps_logger = logger, True
 
+    _logger = property(logger.fget, set_logger)  # type: ignore[attr-defined]
+
     def dump_logs(self) -> None:
         self._reporter.dump(self._timed)
 
@@ -204,6 +225,8 @@ class DQN:
 
     def get_vec_normalize_env(self) -> Any:
         return self._timed.source and self._timed.source.normalizer
+
+    _vec_normalize_env = property(get_vec_normalize_env)
 
     def set_env(self, env: Any, force_reset: bool = True) -> None:
         """Go on in another env with the same spaces, keeping the weights, the optimiser and the replay."""
@@ -239,6 +262,7 @@ class DQN:
         """
         names, timed, reporter = dict(locals()), self._timed, self._reporter
         self._require_idle("another learn")
+        unsupported.refuse_to_learn_without_overrides(self, DQN)
         if timed.source is None:
             raise EnvError("the model has no env to learn in. Pass one to DQN.load or to set_env")
         total = require_count("total_timesteps", total_timesteps)
@@ -265,10 +289,18 @@ class DQN:
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
     ) -> tuple[Any, Any]:
         """The action for an observation or a batch, and `state`. Unless `deterministic`, it explores."""
-        return self.policy.act(observation, deterministic), state
+        if episode_start is not None and self._is_learning:
+            self._timed.envs.watch()  # A callback's `evaluate_policy` may be playing on the training env.
+        return self._timed.policy.act(observation, deterministic), state
 
     def get_parameters(self) -> dict[str, dict[str, Any]]:
-        return self._timed.parameters()
+        """The `state_dict` of the policy and of its optimiser, as Stable-Baselines3 would give them."""
+        parameters, options = self._timed.parameters(), self._timed.settings.policy_kwargs
+        optimizer = options.torch_optimizer(
+            self.q_net, self.lr_schedule(max(self._current_progress_remaining, 0))
+        )
+        state = to_torch(parameters["policy.optimizer"], self.q_net, optimizer, self._n_updates)
+        return {**parameters, "policy.optimizer": state}
 
     def set_parameters(
         self,
@@ -280,6 +312,8 @@ class DQN:
         if not isinstance(load_path_or_dict, Mapping):
             with files.reading(load_path_or_dict, ".zip") as path:
                 load_path_or_dict = files.read_saved(path).parameters
+        elif exact_match and (missing := PARAMETER_NAMES - load_path_or_dict.keys()):
+            raise CheckpointError(f"the parameters lack {min(missing)!r}. Add it, or pass exact_match=False")
         self._timed.take_parameters(load_path_or_dict, exact_match)
 
     def save(
@@ -287,8 +321,30 @@ class DQN:
     ) -> None:
         """Write all but the env and the replay, as a checkpoint that `rlkit.Agent.load` also opens."""
         unsupported.refuse_selection(exclude, include)
+        notes = Notes.of(
+            self.ep_info_buffer, self.ep_success_buffer, _own_attributes(vars(self), exclude or ())
+        )
         with files.writing(path, ".zip") as target:
-            write_model(target, self._timed, self._guesses)
+            write_model(target, self._timed, self._guesses, notes)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy or a pickle is a `save` and a `load`, with the replay, the env and the arguments."""
+        self.save(model := io.BytesIO())
+        replay, source = None, self._timed.source
+        if self.replay_buffer.size():
+            self.save_replay_buffer(replay := io.BytesIO())
+        arguments = {**dict(self._timed.settings), "policy_kwargs": self.policy_kwargs, "device": self.device}
+        own = _own_attributes(vars(self))
+        return self._from_files, (model, replay, source and source.env, arguments), own
+
+    @classmethod
+    def _from_files(
+        cls, saved: BinaryIO, replay: BinaryIO | None, env: Any, arguments: dict[str, Any]
+    ) -> Self:
+        model = cls.load(saved, env, **arguments)
+        if replay is not None:
+            model.load_replay_buffer(replay)
+        return model
 
     def save_replay_buffer(self, path: PathOrFile) -> None:
         if (replay := self._timed.replay) is None:
@@ -332,10 +388,21 @@ class DQN:
         model = cls.__new__(cls)
         with files.reading(path, ".zip") as file:
             saved = files.read_saved(file)
+            attributes = _own_attributes(saved.notes.attributes)
+            attributes.update({name: changes.pop(name) for name in attributes.keys() & changes.keys()})
             with blaming(file):
                 timed = timed_agent_for(saved, changes, device, source)
         model._begin(timed, {name: guess for name, guess in saved.guesses.items() if name not in changes})
+        model.ep_info_buffer.extend(map(dict, saved.notes.episodes))
+        model.ep_success_buffer.extend(saved.notes.successes)
+        vars(model).update(attributes)
         return model
+
+
+def _own_attributes(attributes: Mapping[str, Any], exclude: Iterable[str] = ()) -> dict[str, Any]:
+    """Those that a user has set. A file cannot replace any of the model's with them."""
+    taken = {*dir(DQN), *Settings.model_fields, "_timed", "_guesses", "_is_learning", "_reporter", *exclude}
+    return {name: value for name, value in attributes.items() if name not in taken}
 
 
 def timed_agent_for(

@@ -12,6 +12,13 @@ from rlkit.parts.networks.convolutions import nature_layers
 from rlkit.parts.networks.features import OneHot
 
 
+class Flatten(nn.Module):
+    """Unlike torch's, it also takes a batch of scalars."""
+
+    def forward(self, leaf: Tensor) -> Tensor:
+        return leaf.flatten(1) if leaf.ndim > 1 else leaf[:, None]
+
+
 class NatureCnn(nn.Module):
     def __init__(self, context: Context, shape: Sequence[int], features: int) -> None:
         super().__init__()
@@ -66,9 +73,12 @@ class Encoder(nn.Module):
         self.extractor = extractor
 
     def forward(self, obs: Observation) -> Tensor:
+        return self.extractor(self.preprocess(obs))
+
+    def preprocess(self, obs: Observation) -> Observation:
         given, ready = leaves_of(obs), {}
         for name, encode in zip(self._names, self.labels, strict=True):
             leaf = encode(given[name])
             leaf = (leaf.permute(0, 3, 1, 2).contiguous() if name in self._channels_last else leaf).float()
             ready[name] = leaf / 255 if name in self._scaled else leaf
-        return self.extractor(observation_of(ready))
+        return observation_of(ready)

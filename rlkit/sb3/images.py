@@ -25,6 +25,11 @@ def subspaces(space: spaces.Space) -> dict[str, Any]:
     return leaves
 
 
+def space_of(leaves: dict[str, Any]) -> spaces.Space:
+    """The inverse of `subspaces`."""
+    return leaves[PLAIN] if PLAIN in leaves else spaces.Dict(list(leaves.items()))
+
+
 def is_image(space: spaces.Space, normalized: bool = False) -> bool:
     if not isinstance(space, spaces.Box) or len(space.shape) != 3:
         return False
@@ -42,7 +47,7 @@ def _transposed(space: spaces.Space, names: Collection[str]) -> spaces.Space:
     for name in names:
         height, width, channels = leaves[name].shape
         leaves[name] = spaces.Box(0, 255, (channels, height, width), np.uint8)
-    return leaves[PLAIN] if PLAIN in leaves else spaces.Dict(list(leaves.items()))
+    return space_of(leaves)
 
 
 def view_of(space: spaces.Space) -> spaces.Space:

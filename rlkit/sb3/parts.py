@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from pydantic.json_schema import SkipJsonSchema
@@ -12,9 +12,12 @@ from rlkit.core.context import Context
 from rlkit.core.errors import SpecError
 from rlkit.core.layout import PLAIN
 from rlkit.parts.networks.neural import Mlp
-from rlkit.sb3.extractors import Combined, Encoder, NatureCnn
+from rlkit.parts.replay.uniform import Uniform
+from rlkit.sb3.extractors import Combined, Encoder, Flatten, NatureCnn
+from rlkit.sb3.normalizing import NormalizingBuffer
 from rlkit.specs.hook import Contribution, hookimpl
-from rlkit.specs.slots import ScheduleSpec
+from rlkit.specs.slot_field import Slot
+from rlkit.specs.slots import BufferSpec, ScheduleSpec
 
 Activation = Literal[
     "ReLU", "Tanh", "ELU", "GELU", "SiLU", "LeakyReLU", "CELU", "Hardswish", "Hardtanh", "Identity", "Mish",
@@ -39,7 +42,7 @@ class Progress(ScheduleSpec):
     kind: Literal["sb3.progress"] = "sb3.progress"
     levels: tuple[NonNegativeFloat, ...] = Field(default=(1.0, 0.05), min_length=1, max_length=10_000)
     """Evenly spaced over `duration`, and joined by straight lines. The last one stays."""
-    origin: NonNegativeInt = 0
+    origin: int = 0
     """The time of the first level."""
     duration: NonNegativeFloat = 10_000
     """The time from the first level to the last."""
@@ -95,9 +98,17 @@ class Network(Mlp):
                 raise SpecError(f"NatureCNN needs an image with three axes, not the shape {shape}")
             shape = (shape[2], *shape[:2]) if name in self.channels_last else shape
             convolutions[name] = NatureCnn(context, shape, self.features_dim)
-        if PLAIN in context.layout.leaves:
-            return self._around(context, convolutions.get(PLAIN, nn.Flatten()))
-        return self._around(context, Combined(convolutions))
+        leaves = context.layout.leaves
+        extractor: Any = convolutions.get(PLAIN, Flatten()) if PLAIN in leaves else Combined(convolutions)
+        extractor.features_dim = sum(
+            self.features_dim
+            if name in convolutions
+            else int((x.high + 1).sum())
+            if x.categorical
+            else x.size
+            for name, x in leaves.items()
+        )
+        return self._around(context, extractor)
 
     def adopt(self, context: Context, module: nn.Module) -> nn.Module:
         return self._around(context, copy.deepcopy(module).cpu())
@@ -107,6 +118,22 @@ class Network(Mlp):
         return Encoder(context, names, self.channels_last, self.scaled, extractor)
 
 
+class Normalized(BufferSpec):
+    """The replay of a `DQN` under `VecNormalize`: it keeps raw values, and normalises each batch."""
+
+    kind: Literal["sb3.normalized"] = "sb3.normalized"
+    inner: Slot[BufferSpec] = Uniform()
+    """The buffer that keeps and draws the records."""
+    leaves: tuple[str, ...] = ()
+    """The leaves that are normalised."""
+
+    def build(self, context: Context) -> NormalizingBuffer:
+        known = context.layout.leaves
+        if wrong := [name for name in self.leaves if name not in known or known[name].dtype != "float32"]:
+            raise SpecError(f"buffer.leaves names {wrong[0]!r}, which is not a leaf of floats in this env")
+        return NormalizingBuffer(context, self.inner, tuple(dict.fromkeys(self.leaves)))
+
+
 @hookimpl
 def rlkit_contribute() -> Contribution:
-    return Contribution(parts=[Progress, Network])
+    return Contribution(parts=[Progress, Network, Normalized])

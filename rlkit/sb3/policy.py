@@ -1,86 +1,181 @@
 """An agent's networks as Stable-Baselines3 shows them. These modules share their weights with the agent."""
 
-from collections.abc import Callable
+from copy import deepcopy
+from operator import itemgetter
 from typing import Any, NoReturn
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rlkit.agent.agent import Agent
-from rlkit.core.data import leaves_of, observation_of
 from rlkit.core.errors import SpecError
+from rlkit.core.random import seeding_torch
+from rlkit.envs import Spaces
 from rlkit.parts.networks.heads import Plain
 from rlkit.parts.networks.neural import Head
-from rlkit.sb3.images import arranged, images_of, subspaces
+from rlkit.sb3 import unsupported
+from rlkit.sb3.extractors import Flatten
+from rlkit.sb3.inputs import Inputs
 from rlkit.sb3.parts import Network
+from rlkit.sb3.settings import Settings
 
 
-class QNetwork(nn.Module):
+def their_policy_class(name: str) -> Any:
+    try:
+        from stable_baselines3 import dqn
+    except ImportError:
+        raise SpecError(
+            f"that needs Stable-Baselines3's own {name}. Install it, or use DQN.save or copy.deepcopy(model)"
+        ) from None
+    return getattr(dqn, name)
+
+
+class _Shown(nn.Module):
+    """What Stable-Baselines3's policies and Q-networks both have."""
+
+    def __init__(self, agent: Agent, settings: Settings, view: Spaces) -> None:
+        super().__init__()
+        spec = agent.spec.network
+        assert isinstance(spec, Network)
+        self.inputs, self._name = Inputs(agent.spaces, spec.channels_last), settings.policy
+        self.observation_space, self.action_space = view.observation_space, view.action_space
+        self.net_arch, self.activation_fn = list(spec.hidden), getattr(nn, spec.activation)
+        self._options = settings.policy_kwargs
+        self.normalize_images, self.squash_output = settings.policy_kwargs.normalize_images, False
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            raise unsupported.missing_from_policy(type(self).__name__, name) from None
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def obs_to_tensor(self, observation: Any) -> tuple[Any, bool]:
+        """What `q_net` takes, and whether `observation` was a batch."""
+        return self.inputs.tensors(observation, self.device)
+
+    def is_vectorized_observation(self, observation: Any) -> bool:
+        return self.obs_to_tensor(observation)[1]
+
+    def parameters_to_vector(self) -> Any:
+        return nn.utils.parameters_to_vector(self.parameters()).detach().cpu().numpy()
+
+    @torch.no_grad()
+    def load_from_vector(self, vector: Any) -> None:
+        """In place, unlike torch's helper, so the weights stay where the agent reads them."""
+        sizes = [weight.numel() for weight in self.parameters()]
+        if (values := torch.as_tensor(vector)).shape != (sum(sizes),):
+            raise SpecError(
+                f"the vector has the shape {tuple(values.shape)}, but there are {sum(sizes)} weights"
+            )
+        for weight, part in zip(self.parameters(), values.split(sizes), strict=True):
+            weight.copy_(part.view_as(weight))
+
+    def save(self, path: Any) -> None:
+        """As Stable-Baselines3's own class does, whose `load` opens the file. It holds a pickle."""
+        self._as_theirs().save(path)
+
+    @classmethod
+    def load(cls, *_: Any, **__: Any) -> NoReturn:
+        raise SpecError(
+            "a policy's file is a pickle, which rlkit does not open. If you trust it, use the load of "
+            "model.policy_class; for a q_net's file, that of stable_baselines3.dqn.policies.QNetwork"
+        )
+
+    def __reduce_ex__(self, _: Any) -> tuple[Any, ...]:
+        """These modules are bound to the agent, so a pickle holds Stable-Baselines3's own."""
+        return itemgetter(0), ((self._as_theirs(),),)
+
+    def _as_theirs(self) -> Any:
+        """A separate module of Stable-Baselines3's, with these weights."""
+        kind, options = their_policy_class(self._name), self._options.with_classes()
+        with seeding_torch(0):
+            twin = kind(self.observation_space, self.action_space, lambda _: 0.0, **options)
+        twin = twin.q_net if isinstance(self, QNetwork) else twin
+        shapes = [{name: x.shape for name, x in one.state_dict().items()} for one in (self, twin)]
+        if shapes[0] != shapes[1] or self.inputs.spaces.has_mask_key:
+            raise SpecError(
+                "Stable-Baselines3 has no policy with these layers or masks, so this one cannot be saved or "
+                "copied alone. Use DQN.save, or copy.deepcopy(model)"
+            )
+        for name, network in self.named_modules():
+            # An extractor of the user's may hold more than its weights.
+            if (
+                isinstance(network, QNetwork)
+                and type(network.features_extractor).__module__ != Flatten.__module__
+            ):
+                twin.get_submodule(name).features_extractor = deepcopy(network.features_extractor)
+        twin.load_state_dict(self.state_dict())
+        return twin.to(self.device).eval()
+
+
+class QNetwork(_Shown):
     """From a batch of observations, with images' channels first, to Q-values `[B, A]`."""
 
-    obs_to_tensor: Callable[[Any], tuple[Any, bool]]
-
-    def __init__(self, agent: Agent, spec: Network, network: Any) -> None:
-        super().__init__()
-        is_plain = isinstance(spec.head, Plain) and isinstance(network.head, Head)
+    def __init__(self, agent: Agent, settings: Settings, view: Spaces, network: Any) -> None:
+        super().__init__(agent, settings, view)
+        is_plain = isinstance(getattr(agent.spec.network, "head", None), Plain) and isinstance(
+            network.head, Head
+        )
         self.features_extractor = network.encoder.extractor
         self.q_net = nn.Sequential(
             *network.hidden, *(network.head.streams[0] if is_plain else [network.head])
         )
-        self._channels_last, fields = spec.channels_last, agent.spaces.fields
-        self._starts = {name: field.start for name, field in fields.items() if field.start.any()}
         self._parts = (network, agent.actor)  # In a tuple, so that the weights are not registered twice.
         self.eval()
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> "QNetwork":
+        """Unlike a pickle, a copy stays rlkit's, so it works for any head."""
+        twin = memo[id(self)] = object.__new__(type(self))
+        twin.__setstate__(deepcopy(vars(self), memo))
+        return twin
+
+    @property
+    def features_dim(self) -> int:
+        return self.features_extractor.features_dim
+
     def forward(self, obs: Any) -> Tensor:
         network, actor = self._parts
-        leaves = dict(leaves_of(obs))
-        for name in self._channels_last:
-            leaves[name] = leaves[name].permute(0, 2, 3, 1)
-        for name, start in self._starts.items():
-            leaves[name] = leaves[name] - leaves[name].new_tensor(start)
-        return actor.noiseless_q(network, observation_of(leaves))
+        return actor.noiseless_q(network, self.inputs.for_network(obs))
+
+    def extract_features(self, obs: Any, features_extractor: nn.Module) -> Tensor:
+        return features_extractor(self._parts[0].encoder.preprocess(self.inputs.for_network(obs)))
+
+    def _predict(self, observation: Any, deterministic: bool = True) -> Tensor:
+        return self(observation).argmax(dim=1)
+
+    @torch.no_grad()
+    def predict(
+        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
+    ) -> tuple[Any, Any]:
+        """The greedy action by this network's own weights, so also for the target network or a copy."""
+        self.eval()
+        spaces, (obs, batched) = self.inputs.spaces, self.obs_to_tensor(observation)
+        q, legal = self(obs).cpu(), spaces.encode(self.inputs.arranged(observation))[1]
+        q = q if legal is None else q.masked_fill(~torch.as_tensor(legal), -torch.inf)
+        return spaces.decode(q.argmax(dim=1).numpy(), batched), state
+
+    def set_training_mode(self, mode: bool) -> None:
+        self.train(mode)
 
 
-class Policy(nn.Module):
+class Policy(_Shown):
     """Both networks. Its `state_dict` has Stable-Baselines3's keys, unless a slot changes the head."""
 
-    def __init__(self, agent: Agent, target: Any) -> None:
-        super().__init__()
-        spec = agent.spec.network
-        assert isinstance(spec, Network)
-        self._agent, self._channels_last = agent, spec.channels_last
-        space = agent.spaces.observation_space
-        self._image_shapes = {name: subspaces(space)[name].shape for name in images_of(space)}
-        self.q_net = QNetwork(agent, spec, agent.network)
-        self.q_net_target = QNetwork(agent, spec, target)
-        # Not the bound method, which a deep copy of a network would follow to the whole agent.
-        self.q_net.obs_to_tensor = self.q_net_target.obs_to_tensor = lambda obs: self.obs_to_tensor(obs)
+    def __init__(self, agent: Agent, settings: Settings, view: Spaces, target: Any) -> None:
+        super().__init__(agent, settings, view)
+        self._agent, self.features_extractor = agent, None  # As there: each network has its own.
+        self.q_net = QNetwork(agent, settings, view, agent.network)
+        self.q_net_target = QNetwork(agent, settings, view, target)
         self.eval()
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "optimizer" or (name in ("q_net", "q_net_target") and hasattr(self, name)):
             raise SpecError(f"policy.{name} cannot be replaced. Use policy_kwargs, or load_state_dict")
         super().__setattr__(name, value)
-
-    def __getstate__(self) -> NoReturn:
-        # A copy's `predict` would not follow the copy's weights.
-        raise SpecError("a policy cannot be copied or pickled. Copy its q_net, or use DQN.save and DQN.load")
-
-    @property
-    def optimizer(self) -> NoReturn:
-        raise SpecError(
-            "the optimiser is compiled into the update. Pass a function as learning_rate; its state is in "
-            "get_parameters()"
-        )
-
-    @property
-    def device(self) -> torch.device:
-        return self._agent.device
-
-    def _arranged(self, observation: Any) -> Any:
-        return arranged(observation, self._image_shapes) if self._image_shapes else observation
 
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
@@ -89,31 +184,19 @@ class Policy(nn.Module):
         return self.act(observation, deterministic=True), state
 
     def act(self, observation: Any, deterministic: bool) -> Any:
-        if self.q_net.training:
+        if self._modules["q_net"].training:  # type: ignore[union-attr]  # Quicker than `self.q_net`.
             self.eval()
-        return self._agent.predict(self._arranged(observation), deterministic=deterministic)[0]
+        return self._agent.predict(self.inputs.arranged(observation), deterministic=deterministic)[0]
 
     def forward(self, obs: Any, deterministic: bool = True) -> Tensor:
         """The index `[B]` of each greedy action."""
-        return self.q_net(obs).argmax(dim=1)
+        return self.q_net._predict(obs)
 
-    def shown(self, leaves: dict[str, np.ndarray]) -> Any:
-        """A copy of the agent's own leaves `[B, ...]`, as a VecEnv's observations."""
-        shown: dict[str, Any] = {}
-        for name, field in self._agent.spaces.fields.items():
-            leaf = np.moveaxis(leaves[name], -1, 1) if name in self._channels_last else leaves[name]
-            shown[name] = leaf + field.start if field.leaf.categorical else leaf.copy()
-        return observation_of(shown)
+    _predict = forward
 
-    def obs_to_tensor(self, observation: Any) -> tuple[Any, bool]:
-        """What `q_net` takes, and whether `observation` was a batch."""
-        leaves, _, batched = self._agent.spaces.encode(self._arranged(observation))
-        shown = leaves_of(self.shown(leaves))
-        tensors = {name: torch.as_tensor(leaf, device=self.device) for name, leaf in shown.items()}
-        return observation_of(tensors), batched
+    def extract_features(self, obs: Any, features_extractor: nn.Module) -> Tensor:
+        return self.q_net.extract_features(obs, features_extractor)
 
     def set_training_mode(self, mode: bool) -> None:
         self.q_net.train(mode)
-
-    def save(self, path: Any) -> None:
-        raise SpecError("a policy is not saved alone. Use DQN.save, or rlkit.export_onnx(model.agent, path)")
+        self.training = mode

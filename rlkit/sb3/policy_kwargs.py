@@ -9,10 +9,9 @@ from collections.abc import Iterator
 from typing import Any, get_args
 
 import numpy as np
-import torch
 from gymnasium import spaces
 from pydantic import PositiveInt, field_validator
-from torch import nn
+from torch import nn, optim
 
 from rlkit.core.errors import SpecError
 from rlkit.core.layout import PLAIN
@@ -33,7 +32,8 @@ _EXTRACTOR_ARGUMENTS: dict[str, dict[str, Any]] = {
     "CombinedExtractor": {"cnn_output_dim": 256, "normalized_image": False},
 }
 _ACTIVATIONS = {str(getattr(nn, name)): name for name in get_args(Activation)}
-OPTIMIZERS = {str(getattr(torch.optim, name)): name.lower() for name in ("Adam", "AdamW", "RMSprop", "SGD")}
+_OPTIMIZER_CLASSES = {str(kind): kind for kind in (optim.Adam, optim.AdamW, optim.RMSprop, optim.SGD)}
+OPTIMIZERS = {text: kind.__name__.lower() for text, kind in _OPTIMIZER_CLASSES.items()}
 # Off by default, and then without effect. The last two choose among torch's ways to the same result.
 _OPTIONAL = ("amsgrad", "nesterov", "dampening", "maximize")
 _IMPLEMENTATIONS = ("foreach", "fused")
@@ -45,7 +45,7 @@ class PolicyKwargs(Spec):
     features_extractor_class: Any = None
     features_extractor_kwargs: dict[str, Any] | None = None
     normalize_images: bool = True
-    optimizer_class: Any = torch.optim.Adam
+    optimizer_class: Any = optim.Adam
     optimizer_kwargs: dict[str, Any] | None = None
 
     @field_validator("features_extractor_kwargs", "optimizer_kwargs", mode="before")
@@ -63,6 +63,17 @@ class PolicyKwargs(Spec):
     def to_json(self) -> dict[str, Any]:
         return {name: _json_or_text(value) for name, value in self.given().items()}
 
+    def with_classes(self) -> dict[str, Any]:
+        """`given`, with each class that a file named as text. Stable-Baselines3 must have been imported."""
+        options = self.given()
+        if isinstance(self.activation_fn, str):
+            options["activation_fn"] = getattr(nn, _ACTIVATIONS[self.activation_fn])
+        if isinstance(self.optimizer_class, str):
+            options["optimizer_class"] = _OPTIMIZER_CLASSES[self.optimizer_class]
+        if isinstance(self.features_extractor_class, str):
+            options["features_extractor_class"] = _defined_extractor(self.features_extractor_class)
+        return options
+
     def optimizer(self) -> dict[str, Any]:
         if str(self.optimizer_class) not in OPTIMIZERS:
             raise SpecError(
@@ -75,6 +86,10 @@ class PolicyKwargs(Spec):
             if name not in _IMPLEMENTATIONS and (value or name not in _OPTIONAL)
         }
         return {**options, "kind": OPTIMIZERS[str(self.optimizer_class)]}
+
+    def torch_optimizer(self, network: nn.Module, rate: float) -> optim.Optimizer:
+        kind: Any = _OPTIMIZER_CLASSES[str(self.optimizer_class)]
+        return kind(network.parameters(), lr=rate, **(self.optimizer_kwargs or {}))
 
     def _stock_extractor(self, policy: str) -> str | None:
         if self.features_extractor_class is None:

@@ -7,19 +7,25 @@ from typing import Any
 from rlkit.agent.agent import Agent
 from rlkit.core.errors import CheckpointError
 from rlkit.core.state import collect, read_all, restore
+from rlkit.sb3.normalizing import NormalizingBuffer
+from rlkit.sb3.parts import Normalized
 
 
 def _parts(agent: Agent) -> dict[str, Any]:
     trainer = agent.training.trainer
-    return trainer.state_of(trainer.buffer)
+    if not isinstance(trainer.buffer, NormalizingBuffer):
+        return trainer.state_of(trainer.buffer)
+    # The records are raw, so they move freely between models with and without a VecNormalize.
+    parts = trainer.state_of(trainer.buffer.inner)
+    return {path.replace(".inner", "", 1): part for path, part in parts.items()}
 
 
 def _form(agent: Agent) -> dict[str, Any]:
     """All that decides how records are laid out, but for the capacity."""
-    layout = agent.spaces.layout
-    assert agent.spec.buffer is not None
+    layout, buffer = agent.spaces.layout, agent.spec.buffer
+    assert buffer is not None
     return {
-        "buffer": agent.spec.buffer.kind,
+        "buffer": (buffer.inner if isinstance(buffer, Normalized) else buffer).kind,
         "number of envs": agent.n_envs,
         "number of actions": layout.n_actions,
         "observation": [(name, leaf.shape, leaf.dtype) for name, leaf in layout.leaves.items()],
@@ -34,10 +40,12 @@ class Replay:
     buffer_size: int
     form: dict[str, Any]
     state: dict[str, Any]
+    is_raw: bool = False
+    """Whether it is known that no `VecNormalize` has changed the records."""
 
     @classmethod
     def of(cls, agent: Agent, buffer_size: int) -> "Replay":
-        return cls(buffer_size, _form(agent), collect(_parts(agent)))
+        return cls(buffer_size, _form(agent), collect(_parts(agent)), is_raw=True)
 
     def size(self) -> int:
         """The records of each env."""
@@ -45,6 +53,11 @@ class Replay:
         return int(read_all(sizes).max())
 
     def pour_into(self, agent: Agent) -> None:
+        if isinstance(agent.spec.buffer, Normalized) and not self.is_raw:
+            raise CheckpointError(
+                "an earlier rlkit saved the replay, and kept its records as VecNormalize had scaled them, so "
+                "they would be scaled twice. Go on without it: learn fills a new replay"
+            )
         for name, wanted in _form(agent).items():
             if self.form[name] != wanted:
                 raise CheckpointError(
@@ -69,6 +82,7 @@ class ReplayView:
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(
-            f"replay_buffer has size(), full and buffer_size, but no {name!r}. To change what is kept or "
+            f"replay_buffer has size(), full and buffer_size, but no {name!r}. A callback finds each "
+            "step in its locals, DQN.load(path, env) gives an empty replay, and to change what is kept or "
             "drawn, write a buffer and pass it as buffer="
         )

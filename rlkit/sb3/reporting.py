@@ -20,6 +20,7 @@ class Reporter(Callback):
         self.interval: int | None = None
         """The episodes between two dumps of the logger."""
         self._seen_step = -1
+        self._monitored: list[dict[str, Any]] = []
 
     def prepare(
         self, timed: TimedAgent, interval: int | None, name: str, restart: bool, theirs: bool
@@ -52,12 +53,18 @@ class Reporter(Callback):
     def on_episode(self, agent: Agent, episode: EpisodeRecord) -> None:
         timed, envs = self._timed, self._timed.envs
         assert timed.source is not None
-        timed.source.note_episode(self.statistics.add(episode))
+        report = self.statistics.add(episode)
+        timed.source.note_episode(report)
         if episode.step != self._seen_step:
             self._seen_step = episode.step
+            self._monitored = [
+                info["episode"] for info in envs.infos if isinstance(info.get("episode"), dict)
+            ]
             for row, info in enumerate(envs.infos):
                 if "is_success" in info and envs.first[row] and info["is_success"] is not None:
                     self.successes.append(info["is_success"])
+        if self._monitored and self._monitored[0].get("l") == episode.length:
+            report.update({**self._monitored.pop(0), **report})  # A monitor's `info_keywords`.
         if self.interval and (episode.number - timed.line.origin_episodes) % self.interval == 0:
             self.dump(timed)
 

@@ -1,14 +1,47 @@
 """A saved model, and our file for one: a weights-only checkpoint with one more entry."""
 
-from dataclasses import dataclass
+import json
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+
+import numpy as np
+from pydantic import BaseModel, JsonValue
 
 from rlkit.checkpoint.archive import write_archive
 from rlkit.checkpoint.contents import Contents
 from rlkit.core.errors import CheckpointError
 from rlkit.envs import Recipe, Spaces
 from rlkit.sb3.timed_agent import TimedAgent, Timeline
+
+
+class _Episode(BaseModel):
+    r: float
+    l: int  # noqa: E741
+    t: float = 0.0
+
+
+class Notes(BaseModel):
+    """What a model holds beside its agent."""
+
+    episodes: list[_Episode] = []
+    successes: list[float] = []
+    attributes: dict[str, JsonValue] = {}
+    """Those that the user has set, if they are JSON values."""
+
+    @classmethod
+    def of(cls, episodes: Iterable[Any], successes: Iterable[Any], attributes: Mapping[str, Any]) -> Self:
+        """Whatever a script has put in these, the model is saved."""
+        notes = cls()
+        with suppress(TypeError, ValueError):
+            notes = cls(episodes=list(episodes), successes=list(map(float, successes)))
+        for name, value in attributes.items():
+            with suppress(TypeError, ValueError):
+                if (read := json.loads(json.dumps(value, default=np.generic.item))) == value:
+                    notes.attributes[name] = read
+        return notes
 
 
 @dataclass(frozen=True)
@@ -22,15 +55,17 @@ class Saved:
     parameters: dict[str, Any]
     guesses: dict[str, str]
     """By argument, where the file does not say how to go on training, and what is done instead."""
+    notes: Notes = field(default_factory=Notes)
 
 
-def write_model(path: Path, timed: TimedAgent, guesses: dict[str, str]) -> None:
+def write_model(path: Path, timed: TimedAgent, guesses: dict[str, str], notes: Notes) -> None:
     entry = {
         "arguments": timed.settings.to_json(),
         "view": timed.view.to_json(),
         "timeline": timed.now().model_dump(),
         "parameters": timed.parameters(),
         "guesses": guesses,
+        "notes": notes.model_dump(),
     }
     write_archive(path, {**dict(timed.agent.contents(weights_only=True)), "sb3": entry})
 
@@ -54,4 +89,5 @@ def read_model(tree: dict[str, Any]) -> Saved:
         line,
         parameters,
         entry["guesses"],
+        Notes.model_validate(entry.get("notes", {})),
     )

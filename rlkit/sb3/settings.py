@@ -2,8 +2,10 @@
 
 import math
 import os
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from gymnasium import spaces
@@ -37,9 +39,14 @@ _SAMPLES = 201
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
+class Unit(StrEnum):
+    STEP = "step"
+    EPISODE = "episode"
+
+
 class TrainFreq(NamedTuple):
     frequency: PositiveInt
-    unit: Literal["step", "episode"]
+    unit: Unit
 
 
 @dataclass(frozen=True)
@@ -64,7 +71,7 @@ class Settings(Spec):
     buffer_size: PositiveInt
     learning_starts: NonNegativeInt
     batch_size: PositiveInt
-    tau: float = Field(gt=0, le=1)
+    tau: Share
     gamma: Share
     train_freq: TrainFreq
     gradient_steps: int
@@ -162,6 +169,7 @@ class Settings(Spec):
 
     def to_json(self) -> dict[str, Any]:
         fields = {**dict(self), "policy_kwargs": self.policy_kwargs.to_json(), "backend": "auto"}
+        fields["train_freq"] = (self.train_freq.frequency, self.train_freq.unit.value)
         if callable(self.learning_rate):
             fields["learning_rate"] = {"levels": Sampled.of(self.learning_rate).levels}
         for slot in _SLOTS:
@@ -173,8 +181,18 @@ class Settings(Spec):
         """Stable-Baselines3 counts `train_freq` in steps of all the envs together."""
         return n_envs * (self.train_freq.frequency if self.train_freq.unit == "step" else 1)
 
-    def spec(self, view: spaces.Space, channels_last: tuple[str, ...], n_envs: int) -> AgentSpec:
+    def spec(
+        self,
+        view: spaces.Space,
+        channels_last: tuple[str, ...],
+        n_envs: int,
+        normalized: tuple[str, ...] | None,
+    ) -> AgentSpec:
+        """`normalized` are the leaves that a `VecNormalize` changes, or None if there is none."""
         frequency, unit = self.train_freq
+        buffer = self._buffer(n_envs)
+        if normalized is not None:
+            buffer = {"kind": "sb3.normalized", "inner": buffer, "leaves": normalized}
         network = self.policy_kwargs.network(self.policy, view)
         try:
             return AgentSpec(
@@ -195,10 +213,11 @@ class Settings(Spec):
                     "target_sync": {
                         "kind": "periodic",
                         "every": max(self.target_update_interval // n_envs, 1) * n_envs,
-                        "tau": self.tau,
+                        # Zero in float32. Batch statistics are still copied, as there.
+                        "tau": self.tau or sys.float_info.min,
                     },
                 },
-                buffer=self._buffer(n_envs),
+                buffer=buffer,
                 gamma=self.gamma,
                 n_steps=self.n_steps,
             )
@@ -217,7 +236,7 @@ class Settings(Spec):
         fields = dict(PartSpec.expand(self.buffer or "uniform"))
         if fields.get("capacity") is not None:
             raise SpecError(f"buffer has the capacity {fields['capacity']}. Give that as buffer_size")
-        return {**fields, "capacity": max(self.buffer_size // n_envs, 1) * n_envs}
+        return {"kind": "uniform", **fields, "capacity": max(self.buffer_size // n_envs, 1) * n_envs}
 
 
 def _with_defaults(part: Any, kind: str, **defaults: Any) -> Any:

@@ -17,19 +17,14 @@ from rlkit.engine import build_actor
 from rlkit.envs import Spaces
 from rlkit.parts.learners.replay import ReplayLearner
 from rlkit.sb3.images import channels_last_in
+from rlkit.sb3.moments import from_torch
 from rlkit.sb3.parts import Progress
 from rlkit.sb3.policy import Policy
 from rlkit.sb3.replay import Replay
 from rlkit.sb3.settings import Settings
 from rlkit.sb3.vec_env import Source
 
-_TORCH_MOMENTS = {
-    "exp_avg": "mean",
-    "exp_avg_sq": "square",
-    "grad_avg": "mean",
-    "square_avg": "square",
-    "momentum_buffer": "velocity",
-}
+PARAMETER_NAMES = {"policy", "policy.optimizer"}
 
 
 class Timeline(BaseModel):
@@ -37,7 +32,7 @@ class Timeline(BaseModel):
 
     steps: NonNegativeInt = 0
     episodes: NonNegativeInt = 0
-    origin_steps: NonNegativeInt = 0
+    origin_steps: int = Field(default=0, gt=-(2**62))
     origin_episodes: NonNegativeInt = 0
     total_timesteps: NonNegativeInt = 0
     updates: NonNegativeInt = 0
@@ -66,7 +61,9 @@ class TimedAgent:
         if start.steps:  # Going on must not repeat the random numbers of the beginning.
             seed = derive_seed(seed, f"from step {start.steps}") >> 32
         spaces, n_envs = (envs.spaces, envs.n_envs) if envs else (spaces or view, n_envs)
-        spec = settings.spec(view.observation_space, channels_last_in(spaces, view), n_envs)
+        raw_steps = source.raw_steps if source else None
+        normalized = None if raw_steps is None else raw_steps.names
+        spec = settings.spec(view.observation_space, channels_last_in(spaces, view), n_envs, normalized)
         extractor = settings.policy_kwargs.own_extractor(settings.policy, view.observation_space, seed)
         clock = Clock(start.steps, start.episodes)
         actor = build_actor(spec, spaces.layout, seed, clock, device, settings.backend, extractor)
@@ -82,14 +79,21 @@ class TimedAgent:
             except TooLargeError as error:
                 raise TooLargeError(str(error).replace("buffer.capacity", "buffer_size")) from None
             self.loop, self.envs = agent.training.turn_to_envs()
+            if raw_steps is not None:
+                raw_steps.buffer = self.loop.trainer.buffer
             self._learner = cast(ReplayLearner, self.loop.trainer.learner)
             for path, part in self.loop.trainer.state_of(self._learner.optimizer).items():
                 self._moments[path.rpartition(".")[2]] = part.state_dict()["data"]
-        self.policy = Policy(agent, self._learner.target.network if envs else actor.spare_network())
+        target = self._learner.target.network if envs else actor.spare_network()
+        self.policy = Policy(agent, settings, view, target)
 
     @property
     def num_timesteps(self) -> int:
         return self.agent.num_timesteps - self.line.origin_steps
+
+    @num_timesteps.setter
+    def num_timesteps(self, count: int) -> None:
+        self.line.origin_steps = self.agent.num_timesteps - count
 
     @property
     def num_episodes(self) -> int:
@@ -138,7 +142,7 @@ class TimedAgent:
 
         exploration = self._exploration
         exploration.levels = (settings.exploration_initial_eps, settings.exploration_final_eps)
-        exploration.origin, exploration.random_until = line.origin_steps, starts
+        exploration.origin, exploration.random_until = line.origin_steps, max(starts, 0)
         exploration.duration = settings.exploration_fraction * line.total_timesteps
         if isinstance(rate := getattr(agent.spec.learner, "learning_rate", None), Progress):
             rate.origin, rate.duration = line.origin_steps, float(line.total_timesteps)
@@ -160,13 +164,13 @@ class TimedAgent:
 
     def take_parameters(self, parameters: Mapping[str, Any], exact: bool = True) -> None:
         """Those of another such agent, or of Stable-Baselines3."""
-        names = {"policy", "policy.optimizer"}
-        if parameters.keys() - names or (exact and "policy" not in parameters):
-            raise CheckpointError(f"parameters are named {sorted(names)}, not {list(parameters)}")
+        if parameters.keys() - PARAMETER_NAMES or (exact and "policy" not in parameters):
+            raise CheckpointError(f"parameters are named {sorted(PARAMETER_NAMES)}, not {list(parameters)}")
         self._take_weights(parameters.get("policy", {}), exact)
         moments = parameters.get("policy.optimizer", {})
-        if "param_groups" in moments:
-            moments = self._flattened(moments["state"])
+        if "param_groups" in moments:  # Torch's has no state until its first step.
+            blank = {name: torch.zeros_like(own) for name, own in self._moments.items()}
+            moments = from_torch(moments["state"], self.policy.q_net) or blank
         if self.source is None:
             self._moments = {name: value.clone() for name, value in moments.items()} or self._moments
         elif all(name in moments and moments[name].shape == own.shape for name, own in self._moments.items()):
@@ -186,18 +190,3 @@ class TimedAgent:
                     "Keep the policy_kwargs, head, value and layer that they were trained with"
                 )
         self.policy.load_state_dict(weights, strict=exact)
-
-    def _flattened(self, state: Mapping[int, Mapping[str, Any]]) -> dict[str, Tensor]:
-        """A torch optimiser's state as vectors. Before 2.4, idle entries for the target network follow."""
-        weights = [pair for pair in enumerate(self.policy.q_net.parameters()) if pair[1].requires_grad]
-        first = next(iter(state.values()), {})
-        moments = (
-            {"count": torch.tensor(float(first["step"]), dtype=torch.float64)} if "step" in first else {}
-        )
-        for theirs, ours in _TORCH_MOMENTS.items():
-            if first.get(theirs) is not None:
-                parts = (
-                    state[i][theirs] if i in state else torch.zeros_like(weight) for i, weight in weights
-                )
-                moments[ours] = torch.cat([part.detach().cpu().reshape(-1) for part in parts])
-        return moments

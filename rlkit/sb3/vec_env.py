@@ -62,9 +62,20 @@ class Source:
                 "rlkit.Agent also takes functions and Gymnasium's vector envs"
             )
         self.normalizer = self._wrapper("VecNormalize")
-        own = self.env.observation_space
+        self.raw_steps: Any = None
+        if self.normalizer is not None:
+            from rlkit.sb3.raw_steps import RawSteps  # It needs Stable-Baselines3.
+
+            self.raw_steps = RawSteps(self.env, self.normalizer)
+        self._stepped = self.raw_steps or self.env
+        own = self._stepped.observation_space
         self.view = own if self._wrapper("VecTransposeImage") else view_of(own)
         self._episodes: list[list[Any]] = [[], [], []]
+        self._is_bypassed = self.is_plain or type(self.env).__name__ == "DummyVecEnv"
+        self._core: Any = None if self.is_plain else self.env.unwrapped
+        """The innermost VecEnv, once there is one."""
+        self._monitor: Any = None
+        self._counted = 0
 
     def open(self, seed: int, is_new: bool) -> Envs:
         """Only a new model gives a seed to an env that has had one.
@@ -72,7 +83,7 @@ class Source:
         Masks outside the observation are ignored: `predict` never sees them, and would pick untried actions.
         """
         if self._envs is None:
-            self._envs = open_envs(self.env, seed=seed, reseed=is_new, obey_masks=False)
+            self._envs = open_envs(self._stepped, seed=seed, reseed=is_new, obey_masks=False, cast=True)
             # Watching for a user's steps slows an env a little, and ours is out of reach until it is lent.
             self._envs.is_shared = self.recipe is None
         return self._envs
@@ -86,14 +97,33 @@ class Source:
         name = "allow_early_resets"
         members = [self.env] if self.is_plain else getattr(self.env.unwrapped, "envs", [])
         is_allowed = all(env.get_wrapper_attr(name) for env in members if env.has_wrapper_attr(name))
-        if self._envs and self._envs.steps and is_allowed:
+        has_options = any(getattr(self._core, "_options", ()))
+        if has_options and self._is_bypassed:
+            raise EnvError(
+                "learn would not see set_options here. Call it on your VecEnv before you build the model, or "
+                "give the model that VecEnv inside a VecMonitor"
+            )
+        if self._envs and (self._envs.steps or has_options) and is_allowed:
             self._envs.disturb()
+
+    def show_step(self, rewards: np.ndarray, dones: np.ndarray, infos: list[dict[str, Any]]) -> None:
+        """Callbacks read the last step from a `DummyVecEnv`, also from one that the agent goes around."""
+        if self._is_bypassed and (core := self._core) is not None:
+            core.buf_rews[...], core.buf_dones[...], core.buf_infos = rewards, dones, list(infos)
+            self._count_steps()
+
+    def _count_steps(self) -> None:
+        if self._monitor is not None and self._envs:
+            self._monitor.total_steps += self._envs.steps - self._counted
+            self._counted = self._envs.steps
 
     def lend(self) -> Any:
         if self._envs and not self._envs.is_shared:
             self._envs.is_shared = True
             self._envs.leave()
-        return self.vec_env
+        lent = self.vec_env
+        self._count_steps()
+        return lent
 
     def _wrapper(self, name: str) -> Any:
         return next((layer.itself for layer in layers_of(self.env) if _is_a(layer.itself, name)), None)
@@ -108,11 +138,11 @@ class Source:
         env = member = self.env
         if self.is_plain:
             if not env_util.is_wrapped(member, monitor.Monitor):
-                member = monitor.Monitor(member)
+                member = self._monitor = monitor.Monitor(member)
                 # Training goes around this monitor, so it is told of those episodes.
                 member.episode_returns, member.episode_lengths, member.episode_times = self._episodes
-            env = vec_env.DummyVecEnv([lambda: member])
-        return env if self.view is self.env.observation_space else vec_env.VecTransposeImage(env)
+            env = self._core = vec_env.DummyVecEnv([lambda: member])
+        return env if self.view is self._stepped.observation_space else vec_env.VecTransposeImage(env)
 
     def note_episode(self, report: dict[str, Any]) -> None:
         returns, lengths, times = self._episodes

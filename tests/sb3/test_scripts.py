@@ -1,6 +1,5 @@
 """Scripts as Stable-Baselines3's users write them, with its real helpers, and the logs that they leave."""
 
-import copy
 import cProfile
 import subprocess
 import sys
@@ -233,8 +232,3 @@ print("ended", ended > 0, DQN.load("ours", env, backend="eager").num_timesteps)
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.stdout.endswith("ended True 20\n"), result.stderr
-
-
-def test_a_policy_refuses_a_copy_that_would_not_predict_with_its_own_weights():
-    with pytest.raises(rlkit.RlkitError, match="Copy its q_net"):
-        copy.deepcopy(DQN("MlpPolicy", "CartPole-v1", backend="eager").policy)
