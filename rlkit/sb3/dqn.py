@@ -312,7 +312,9 @@ class DQN:
         if not isinstance(load_path_or_dict, Mapping):
             with files.reading(load_path_or_dict, ".zip") as path:
                 load_path_or_dict = files.read_saved(path).parameters
-        elif exact_match and (missing := PARAMETER_NAMES - load_path_or_dict.keys()):
+        elif exact_match and (
+            missing := [name for name in PARAMETER_NAMES if not load_path_or_dict.get(name)]
+        ):
             raise CheckpointError(f"the parameters lack {min(missing)!r}. Add it, or pass exact_match=False")
         self._timed.take_parameters(load_path_or_dict, exact_match)
 

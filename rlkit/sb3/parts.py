@@ -12,7 +12,7 @@ from rlkit.core.context import Context
 from rlkit.core.errors import SpecError
 from rlkit.core.layout import PLAIN
 from rlkit.parts.networks.neural import Mlp
-from rlkit.parts.replay.uniform import Uniform
+from rlkit.parts.replay.uniform import RingSpec, Uniform
 from rlkit.sb3.extractors import Combined, Encoder, Flatten, NatureCnn
 from rlkit.sb3.normalizing import NormalizingBuffer
 from rlkit.specs.hook import Contribution, hookimpl
@@ -118,20 +118,26 @@ class Network(Mlp):
         return Encoder(context, names, self.channels_last, self.scaled, extractor)
 
 
-class Normalized(BufferSpec):
+class Normalized(RingSpec):
     """The replay of a `DQN` under `VecNormalize`: it keeps raw values, and normalises each batch."""
 
     kind: Literal["sb3.normalized"] = "sb3.normalized"
     inner: Slot[BufferSpec] = Uniform()
-    """The buffer that keeps and draws the records."""
+    """The buffer that keeps and draws the records. A `capacity` given here replaces its own."""
     leaves: tuple[str, ...] = ()
     """The leaves that are normalised."""
+
+    def check(self, agent: Any) -> None:
+        super().check(agent)
+        if self.capacity is not None and "capacity" not in type(self.inner).model_fields:
+            raise ValueError(f"the buffer {self.inner.kind!r} has no capacity: leave buffer.capacity out")
 
     def build(self, context: Context) -> NormalizingBuffer:
         known = context.layout.leaves
         if wrong := [name for name in self.leaves if name not in known or known[name].dtype != "float32"]:
             raise SpecError(f"buffer.leaves names {wrong[0]!r}, which is not a leaf of floats in this env")
-        return NormalizingBuffer(context, self.inner, tuple(dict.fromkeys(self.leaves)))
+        inner = self.inner if self.capacity is None else self.inner.replace(capacity=self.capacity)
+        return NormalizingBuffer(context, inner, tuple(dict.fromkeys(self.leaves)))
 
 
 @hookimpl

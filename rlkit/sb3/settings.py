@@ -192,7 +192,12 @@ class Settings(Spec):
         frequency, unit = self.train_freq
         buffer = self._buffer(n_envs)
         if normalized is not None:
-            buffer = {"kind": "sb3.normalized", "inner": buffer, "leaves": normalized}
+            buffer = {
+                "kind": "sb3.normalized",
+                "capacity": buffer["capacity"],
+                "inner": buffer,
+                "leaves": normalized,
+            }
         network = self.policy_kwargs.network(self.policy, view)
         try:
             return AgentSpec(

@@ -27,6 +27,10 @@ from rlkit.sb3.vec_env import Source
 PARAMETER_NAMES = {"policy", "policy.optimizer"}
 
 
+class MisfitError(CheckpointError, RuntimeError):
+    """Scripts catch torch's `RuntimeError` to fall back on `exact_match=False`."""
+
+
 class Timeline(BaseModel):
     """Where a model stands. An agent's clock never goes back, so `num_timesteps` counts from an origin."""
 
@@ -185,7 +189,7 @@ class TimedAgent:
         for name in sorted({*own, *weights} if exact else own.keys() & weights.keys()):
             ours, theirs = (tuple(side[name].shape) if name in side else "absent" for side in (own, weights))
             if ours != theirs:
-                raise CheckpointError(
+                raise MisfitError(
                     f"the weights do not fit the network: {name!r} is {theirs} in them, but {ours} in it. "
                     "Keep the policy_kwargs, head, value and layer that they were trained with"
                 )

@@ -276,7 +276,6 @@ def test_an_unsupported_argument_raises_and_names_the_alternative(arguments, adv
         (lambda model: setattr(model, "_episode_num", 0), "reset_num_timesteps"),
         (lambda model: model.learn(4, lambda *_: setattr(model, "num_timesteps", 0)), "within learn"),
         (lambda model: type("Mine", (type("Mixin", (), {"train": abs}), DQN), {}), "never be called"),
-        (lambda model: model.set_parameters({"policy": model.policy.state_dict()}), "exact_match=False"),
         (lambda model: model.train(1), "target="),
         (lambda model: type("Mine", (DQN,), {"train": abs}), "never be called"),
         (lambda model: model.save("model", include=["replay_buffer"]), "save_replay_buffer"),

@@ -102,6 +102,18 @@ def test_parameters_go_to_stable_baselines3_and_back(options):
     assert not any(x.any() for x in model._timed.parameters()["policy.optimizer"].values())
 
 
+def test_an_exact_match_needs_every_weight_and_the_optimisers_state():
+    model = ours()
+    whole = model.get_parameters()
+    for lacking in ({"policy": whole["policy"]}, {**whole, "policy.optimizer": {}}):
+        with pytest.raises(ValueError, match=r"policy\.optimizer"):
+            model.set_parameters(lacking)
+        model.set_parameters(lacking, exact_match=False)
+    whole["policy"].popitem()
+    with pytest.raises(RuntimeError, match="absent"):
+        model.set_parameters(whole)
+
+
 def test_a_policy_and_a_q_net_answer_as_theirs_do():
     small = {"policy_kwargs": {"net_arch": [8], "features_extractor_kwargs": {"cnn_output_dim": 4}}}
     model, original = (make(Noise(MIXED), "MultiInputPolicy", **small) for make in (ours, theirs))
