@@ -36,7 +36,7 @@ def _leaves(value: Any) -> Iterator[Any]:
 
 
 def _is_data(value: Any) -> bool:
-    return all(
+    return isinstance(value, _PLAIN) or all(
         isinstance(leaf, _PLAIN + _WHOLE)
         and not (isinstance(leaf, Tensor) and leaf.layout != torch.strided)
         and not (isinstance(leaf, np.ndarray) and leaf.dtype.name not in DTYPE_NAMES)
@@ -63,6 +63,8 @@ class Attributes:
         self._known = {other.untyped_storage() for other in others if isinstance(other, Tensor)}
         self._owners: dict[str, Any] = {}
         self._places: dict[str, tuple[Any, Any]] = {}
+        self._sizes: list[tuple[Any, int]] = []
+        self._entered: list[tuple[Any, Any, Any]] = []
         for path, part in parts.items():
             self._enter(path, part)
 
@@ -80,6 +82,7 @@ class Attributes:
             tables += tables_of(owner)
             self._owners[path] = owner
         for table in tables:
+            self._sizes.append((table, len(table)))
             for key, value in enumerate(table) if isinstance(table, list) else table.items():
                 if not (is_module and key in TORCHS_OWN):
                     self._note(f"{path}.{key}", table, key, value)
@@ -90,7 +93,14 @@ class Attributes:
             if not (storages and self._known.issuperset(storages)):
                 self._places[path] = table, key
         elif id(value) not in self._seen:
+            self._entered.append((table, key, value))
             self._enter(path, value)
+
+    def is_current(self) -> bool:
+        """Whether the parts still have the attributes that were found, and no others."""
+        return all(len(table) == size for table, size in self._sizes) and all(
+            table[key] is value for table, key, value in self._entered
+        )
 
     def values(self) -> dict[str, Any]:
         """By dotted path. They are the parts' own objects."""
@@ -106,7 +116,7 @@ class Attributes:
 
     def state_dict(self, unless: Mapping[str, str]) -> dict[str, Any]:
         """All but the plain values that still have their marks in `unless`."""
-        unchanged = {path for path, _ in self.marks().items() & unless.items()}
+        unchanged = {path for path, _ in self.marks().items() & unless.items()} if unless else ()
         return {path: _stored(value) for path, value in self.values().items() if path not in unchanged}
 
     def load_state_dict(self, state: Mapping[str, Any], device: torch.device) -> None:
@@ -126,6 +136,8 @@ def _is_helper(owner: Any) -> bool:
 
 
 def _stored(value: Any) -> Any:
+    if isinstance(value, _PLAIN):
+        return value
     if isinstance(value, Tensor):
         if value.is_complex():
             return torch.view_as_real(value.detach())
@@ -145,6 +157,8 @@ def _stored(value: Any) -> Any:
 
 def _filled(own: Any, value: Any, device: torch.device) -> Any:
     """`own` with the contents of a `_stored` value, or a new object if it cannot hold them."""
+    if is_same_value(own, value):
+        return own
     if isinstance(own, GENERATORS):
         set_generator_state(own, value)
     elif isinstance(own, torch.optim.Optimizer):

@@ -15,10 +15,14 @@ class Follower:
     """Makes `target`, a copy of the network `online`, follow it. A sync calls both methods."""
 
     def __init__(self, target: nn.Module, online: nn.Module) -> None:
-        self._target, self._online = target, online
+        self._networks = target, online
+        self._found: list[Attributes] = []
         self._ours, self._theirs = flat_weights(target), flat_weights(online)
         saved, trained = online.state_dict(), flat_of(online).parameters
-        self._statistics = [name for name, _ in online.named_buffers() if name in saved]
+        paths = (name.rpartition(".") for name, _ in online.named_buffers() if name in saved)
+        self._statistics = [
+            (target.get_submodule(path), online.get_submodule(path), name) for path, _, name in paths
+        ]
         ours = dict(target.named_parameters())
         self._frozen = [(ours[name], one) for name, one in online.named_parameters() if name not in trained]
         self._has_attributes = any(is_foreign(type(module).__module__) for module in online.modules())
@@ -33,8 +37,8 @@ class Follower:
             self._ours.lerp_(self._theirs, share)
         else:
             self._ours.copy_(self._theirs)
-        for name in self._statistics:
-            self._target.get_buffer(name).copy_(self._online.get_buffer(name))
+        for target, online, name in self._statistics:
+            getattr(target, name).copy_(getattr(online, name))
         for ours, theirs in self._untrained_tensors():
             if ours.shape == theirs.shape and ours.numel() <= _CHEAP_TO_COPY and ours.is_contiguous():
                 ours.detach().copy_(theirs.detach())
@@ -44,13 +48,19 @@ class Follower:
         for ours, theirs in self._frozen:
             ours.detach().copy_(theirs.detach())
         if self._has_attributes:
-            copy_attributes(self._online, self._target)
+            target, online = self._attributes()
+            target.load_state_dict(online.state_dict(unless={}), self._ours.device)
+
+    def _attributes(self) -> list[Attributes]:
+        if not (self._found and all(side.is_current() for side in self._found)):
+            self._found = list(map(_attributes_of, self._networks))
+        return self._found
 
     def _untrained_tensors(self) -> Iterator[tuple[Tensor, Tensor]]:
         yield from self._frozen
         if self._has_attributes:
-            ours = _attributes_of(self._target).values()
-            for path, value in _attributes_of(self._online).values().items():
+            ours, theirs = (side.values() for side in self._attributes())
+            for path, value in theirs.items():
                 yield from zip(tensors_of(ours.get(path)), tensors_of(value), strict=False)
 
 

@@ -31,19 +31,19 @@ class Fields(MutableMapping[str, Any]):
     """Some attributes of an object that has no dict to write them in: slots, a class's, or a cell's."""
 
     def __init__(self, owner: Any, names: list[str]) -> None:
-        self._owner, self._names = owner, names
+        self.owner, self._names = owner, names
 
     def __getitem__(self, name: str) -> Any:
         try:
-            return vars(self._owner)[name] if isinstance(self._owner, type) else getattr(self._owner, name)
+            return vars(self.owner)[name] if isinstance(self.owner, type) else getattr(self.owner, name)
         except (AttributeError, ValueError):
             raise KeyError(name) from None
 
     def __setitem__(self, name: str, value: Any) -> None:
-        (setattr if isinstance(self._owner, type) else object.__setattr__)(self._owner, name, value)
+        (setattr if isinstance(self.owner, type) else object.__setattr__)(self.owner, name, value)
 
     def __delitem__(self, name: str) -> None:
-        delattr(self._owner, name)
+        delattr(self.owner, name)
 
     def __iter__(self) -> Iterator[str]:
         return (name for name in self._names if name in self)

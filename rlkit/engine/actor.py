@@ -1,6 +1,6 @@
 """The one way to choose an action: in training, in `predict`, in an evaluation and in an exported graph."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from rlkit.core.data import Observation, blank_observation, copied
 from rlkit.core.errors import SpecError
 from rlkit.core.layout import Layout
 from rlkit.core.objective import Objective
-from rlkit.core.protocols import Policy
+from rlkit.core.protocols import Policy, ValueModel
 from rlkit.core.random import Stream
 from rlkit.core.torch_modes import plain_torch
 from rlkit.core.weights import flat_weights
@@ -35,6 +35,23 @@ class Decision(NamedTuple):
     """`[B]`: an index."""
 
 
+@dataclass(frozen=True)
+class NoiselessQ:
+    """Traced. Q-values `[B, A]` from an actor's network or a copy of it. It can be copied alone."""
+
+    value: ValueModel
+    streams: Ledger
+    no_draws: Stream
+
+    def __call__(self, network: nn.Module, obs: Observation) -> Tensor:
+        with self.streams.drawing_from(self.no_draws, deterministic=True):
+            return _q(self.value, network, obs)
+
+
+def _q(value: ValueModel, network: nn.Module, obs: Observation) -> Tensor:
+    return value.atoms(network(copied(obs))).mean()
+
+
 class Actor:
     """The network, the value model and the policy. It needs no env and no replay."""
 
@@ -49,6 +66,7 @@ class Actor:
         self._onlooker: Policy = Undisturbed(self.policy) if self._policy_keeps_state else self.policy
         self.level = context.scheduled(spec.exploration)
         self._no_draws = Stream(0, context.device)
+        self.noiseless_q = NoiselessQ(self.value, Ledger(streams=context.ledger.streams), self._no_draws)
         self._check_outputs()
         self.average: WeightAverage | None = None
         """Set by the trainer, if the spec asks for one."""
@@ -67,21 +85,13 @@ class Actor:
         if stream is None:
             q = self.noiseless_q(self.network, obs)
             return Decision(q, (q if mask is None else hide_illegal(q, mask)).argmax(-1))
-        q = self._q(self.network, obs)
+        q = _q(self.value, self.network, obs)
         legal = torch.ones_like(q, dtype=torch.bool) if mask is None else mask
         probs = (policy or self._onlooker).probabilities(
             hide_illegal(q, legal), legal.clone(), self.level.clone()
         )
         # A user's policy may have overlooked the mask, and the env must not pay for that.
         return Decision(q, stream.choice(torch.where(legal, probs, 0.0)))
-
-    def _q(self, network: nn.Module, obs: Observation) -> Tensor:
-        return self.value.atoms(network(copied(obs))).mean()
-
-    def noiseless_q(self, network: nn.Module, obs: Observation) -> Tensor:
-        """Traced. `[B, A]`, from the actor's network or a copy of it."""
-        with self.context.ledger.drawing_from(self._no_draws, deterministic=True):
-            return self._q(network, obs)
 
     def exploration_level(self) -> float:
         schedule = self.spec.exploration
@@ -124,10 +134,17 @@ class Actor:
         return self.context.ledger.state_dict() | ({_EDITS: edits} if edits else {})
 
     @plain_torch()
+    def imitate(self, network: nn.Module) -> None:
+        """Give a new actor's network the layers, hooks and state of another."""
+        if not isinstance(network, nn.Module):
+            raise SpecError(f"network must be a torch.nn.Module object, not {network!r}")
+        copy_everything(network, self.network)
+
+    @plain_torch()
     def load_state_dict(self, state: dict[str, Any], network: nn.Module | None = None) -> None:
-        """Into a new actor. It first takes the layers and hooks of `network`, if one is given."""
+        """Into a new actor, which first imitates `network`."""
         if network is not None:
-            copy_everything(network, self.network)
+            self.imitate(network)
         self.networks.take_edits(state.get(_EDITS, {}))
         parts = {path: part for path, part in state.items() if path != _EDITS}
         self.context.ledger.load_state_dict(parts, self.context.device)

@@ -45,6 +45,7 @@ class Predictor:
             if len(next(iter(leaves.values()))) != 1:
                 return self._eager(leaves, mask, deterministic=deterministic)
             self._calls += 1
+            self._compiler.check()
             if deterministic not in self._singles:
                 self._singles[deterministic] = self._compile(deterministic)
             return self._singles[deterministic](leaves, mask)

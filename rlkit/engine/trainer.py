@@ -22,10 +22,10 @@ from rlkit.core.weights import Flat, flat_weights
 from rlkit.engine.actor import Actor
 from rlkit.engine.averaging import WeightAverage
 from rlkit.engine.devices import choose_backend
-from rlkit.engine.edits.compiler import Compiler
+from rlkit.engine.edits.compiler import CompiledStep, Compiler
 from rlkit.engine.edits.rebuilding import rebuilding
 from rlkit.parts.learners.descent import VALUE_OPTIMIZER
-from rlkit.parts.networks.features import observe_step
+from rlkit.parts.networks.features import step_observer
 from rlkit.specs.slots import LearnerParts
 
 
@@ -66,6 +66,7 @@ class Trainer:
         actor.prepare(to_train=False)
         self._build_learner()
         self._act, self._store = context.compile("act", self._choose), context.compile("observe", self._keep)
+        cast(CompiledStep, self._store).follows_users_code = True
         try:
             self.compiler.trace()
         except BaseException:
@@ -88,7 +89,7 @@ class Trainer:
         if span := actor.spec.average_steps:
             shown = actor.average is None or actor.average.shown
             actor.average = WeightAverage(context.child("average"), flat_weights(actor.network), span, shown)
-        self._learn = self.learner.learn
+        self._learn, self._show_network = self.learner.learn, step_observer(actor.network)
         self._schedules = [*actor.context.ledger.refreshers.values(), *context.ledger.refreshers.values()]
 
     def _follow_edit(self, earlier: Flat | None) -> None:
@@ -105,8 +106,8 @@ class Trainer:
         """Keep the step that the source has made, count it, and run the updates that fall due."""
         clock = self.clock
         clock.steps += steps
-        self._store.run()
         clock.episodes += episodes
+        self._store.run()
         for refresh in self._schedules:
             refresh()
         self._learn()
@@ -148,7 +149,7 @@ class Trainer:
         step, actor = self._step, self.actor
         if step.next_action is not None:
             step.next_action.copy_(actor(step.next_obs, step.next_mask, self._exploring, self._policy).action)
-        observe_step(actor.network, step.obs, step.live)
+        self._show_network(step.obs, step.live)
         self.learner.observe(step)
         if actor.average:
             actor.average.update(step.live)
@@ -167,6 +168,7 @@ class Trainer:
     def resume(self) -> None:
         """A user's code has run since the last step."""
         self.actor.prepare(to_train=True)
+        self.compiler.check()
 
     def pause(self) -> None:
         """A user's code runs next."""

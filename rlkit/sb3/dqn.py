@@ -12,6 +12,7 @@ from typing import Any, BinaryIO, Self
 
 import gymnasium
 import torch
+from torch import nn
 
 from rlkit.agent.agent import Agent
 from rlkit.checkpoint.contents import blaming
@@ -118,7 +119,7 @@ class DQN:
 
     @property
     def policy(self) -> Policy:
-        return self._timed.policy
+        return self._timed.lend_policy()
 
     @property
     def policy_class(self) -> Any:
@@ -242,8 +243,11 @@ class DQN:
     def _rebuild(self, settings: Settings, source: Source | None, replay: Replay | None) -> None:
         self._require_idle("changing the env or the replay")
         old = self._timed
-        new = TimedAgent(settings, old.view, old.now(), self.device, source, old.agent.spaces, self.n_envs)
-        new.take_parameters(old.parameters())
+        parameters, network = old.parameters(), old.agent.actor.network
+        new = TimedAgent(
+            settings, old.view, old.now(), self.device, source, old.agent.spaces, self.n_envs, network
+        )
+        new.take_parameters(parameters)
         new.take_replay(replay if replay and replay.size() else None)
         self._timed = new
 
@@ -296,10 +300,10 @@ class DQN:
     def get_parameters(self) -> dict[str, dict[str, Any]]:
         """The `state_dict` of the policy and of its optimiser, as Stable-Baselines3 would give them."""
         parameters, options = self._timed.parameters(), self._timed.settings.policy_kwargs
-        optimizer = options.torch_optimizer(
-            self.q_net, self.lr_schedule(max(self._current_progress_remaining, 0))
+        q_net, rate = self._timed.policy.q_net, self.lr_schedule(max(self._current_progress_remaining, 0))
+        state = to_torch(
+            parameters["policy.optimizer"], q_net, options.torch_optimizer(q_net, rate), self._n_updates
         )
-        state = to_torch(parameters["policy.optimizer"], self.q_net, optimizer, self._n_updates)
         return {**parameters, "policy.optimizer": state}
 
     def set_parameters(
@@ -336,6 +340,8 @@ class DQN:
         if self.replay_buffer.size():
             self.save_replay_buffer(replay := io.BytesIO())
         arguments = {**dict(self._timed.settings), "policy_kwargs": self.policy_kwargs, "device": self.device}
+        if self.agent.actor.networks.edits():
+            arguments["network"] = self.agent.actor.network
         own = _own_attributes(vars(self))
         return self._from_files, (model, replay, source and source.env, arguments), own
 
@@ -380,20 +386,21 @@ class DQN:
     ) -> Self:
         """Open a file of `save`, or a DQN archive of Stable-Baselines3. Nothing in it is unpickled.
 
-        `custom_objects` and `kwargs` replace the saved arguments of the constructor.
+        `custom_objects` and `kwargs` replace the saved arguments of the constructor. `network=` is as for
+        `Agent.load`.
         """
         unsupported.require_reset(force_reset)
         if print_system_info:
             print(f"rlkit {version('rlkit-agents')}, torch {torch.__version__}, {platform.platform()}")
         changes = {**unsupported.effective_objects(custom_objects or {}), **kwargs}
-        source = None if env is None else Source(env)
+        network, source = changes.pop("network", None), None if env is None else Source(env)
         model = cls.__new__(cls)
         with files.reading(path, ".zip") as file:
             saved = files.read_saved(file)
             attributes = _own_attributes(saved.notes.attributes)
             attributes.update({name: changes.pop(name) for name in attributes.keys() & changes.keys()})
             with blaming(file):
-                timed = timed_agent_for(saved, changes, device, source)
+                timed = timed_agent_for(saved, changes, device, source, network=network)
         model._begin(timed, {name: guess for name, guess in saved.guesses.items() if name not in changes})
         model.ep_info_buffer.extend(map(dict, saved.notes.episodes))
         model.ep_success_buffer.extend(saved.notes.successes)
@@ -413,6 +420,7 @@ def timed_agent_for(
     device: str | torch.device,
     source: Source | None = None,
     spaces: Spaces | None = None,
+    network: nn.Module | None = None,
 ) -> TimedAgent:
     changes = dict(changes)
     view = Spaces(
@@ -424,7 +432,16 @@ def timed_agent_for(
     defaults = {name: parameters[name].default for name in Settings.model_fields}
     policy_kwargs = {**saved.arguments["policy_kwargs"], **(changes.get("policy_kwargs") or {})}
     settings = Settings.of({**defaults, **saved.arguments, **changes, "policy_kwargs": policy_kwargs})
-    timed = TimedAgent(settings, view, saved.timeline, device, source, spaces or saved.spaces, saved.n_envs)
+    timed = TimedAgent(
+        settings,
+        view,
+        saved.timeline,
+        device,
+        source,
+        spaces or saved.spaces,
+        saved.n_envs,
+        saved.attributes if network is None else network,
+    )
     timed.take_parameters(saved.parameters)
     if source is None:
         timed.agent.training.recipe = saved.recipe

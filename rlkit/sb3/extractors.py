@@ -65,7 +65,7 @@ class Encoder(nn.Module):
         extractor: nn.Module,
     ) -> None:
         super().__init__()
-        self._names, self._channels_last, self._scaled = names, channels_last, scaled
+        self._names, self.channels_last, self._scaled = names, channels_last, scaled
         leaves = [context.layout.leaves[name] for name in names]
         self.labels = nn.ModuleList(
             OneHot(context, leaf) if leaf.categorical else nn.Identity() for leaf in leaves
@@ -79,6 +79,6 @@ class Encoder(nn.Module):
         given, ready = leaves_of(obs), {}
         for name, encode in zip(self._names, self.labels, strict=True):
             leaf = encode(given[name])
-            leaf = (leaf.permute(0, 3, 1, 2).contiguous() if name in self._channels_last else leaf).float()
+            leaf = (leaf.permute(0, 3, 1, 2).contiguous() if name in self.channels_last else leaf).float()
             ready[name] = leaf / 255 if name in self._scaled else leaf
         return observation_of(ready)

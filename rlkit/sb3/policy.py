@@ -11,11 +11,10 @@ from rlkit.agent.agent import Agent
 from rlkit.core.errors import SpecError
 from rlkit.core.random import seeding_torch
 from rlkit.envs import Spaces
-from rlkit.parts.networks.heads import Plain
-from rlkit.parts.networks.neural import Head
 from rlkit.sb3 import unsupported
 from rlkit.sb3.extractors import Flatten
 from rlkit.sb3.inputs import Inputs
+from rlkit.sb3.layers import make_real, run_through, show_layers
 from rlkit.sb3.parts import Network
 from rlkit.sb3.settings import Settings
 
@@ -28,6 +27,10 @@ def their_policy_class(name: str) -> Any:
             f"that needs Stable-Baselines3's own {name}. Install it, or use DQN.save or copy.deepcopy(model)"
         ) from None
     return getattr(dqn, name)
+
+
+def _shapes(module: nn.Module) -> dict[str, torch.Size]:
+    return {name: tensor.shape for name, tensor in module.state_dict().items()}
 
 
 class _Shown(nn.Module):
@@ -95,19 +98,14 @@ class _Shown(nn.Module):
         with seeding_torch(0):
             twin = kind(self.observation_space, self.action_space, lambda _: 0.0, **options)
         twin = twin.q_net if isinstance(self, QNetwork) else twin
-        shapes = [{name: x.shape for name, x in one.state_dict().items()} for one in (self, twin)]
-        if shapes[0] != shapes[1] or self.inputs.spaces.has_mask_key:
+        for name, network in self.named_modules():
+            if isinstance(network, QNetwork):
+                network.copy_code_to(twin.get_submodule(name))
+        if _shapes(self) != _shapes(twin) or self.inputs.spaces.has_mask_key:
             raise SpecError(
                 "Stable-Baselines3 has no policy with these layers or masks, so this one cannot be saved or "
                 "copied alone. Use DQN.save, or copy.deepcopy(model)"
             )
-        for name, network in self.named_modules():
-            # An extractor of the user's may hold more than its weights.
-            if (
-                isinstance(network, QNetwork)
-                and type(network.features_extractor).__module__ != Flatten.__module__
-            ):
-                twin.get_submodule(name).features_extractor = deepcopy(network.features_extractor)
         twin.load_state_dict(self.state_dict())
         return twin.to(self.device).eval()
 
@@ -115,17 +113,32 @@ class _Shown(nn.Module):
 class QNetwork(_Shown):
     """From a batch of observations, with images' channels first, to Q-values `[B, A]`."""
 
+    features_extractor: Any
+    q_net: nn.Module
+
     def __init__(self, agent: Agent, settings: Settings, view: Spaces, network: Any) -> None:
         super().__init__(agent, settings, view)
-        is_plain = isinstance(getattr(agent.spec.network, "head", None), Plain) and isinstance(
-            network.head, Head
-        )
-        self.features_extractor = network.encoder.extractor
-        self.q_net = nn.Sequential(
-            *network.hidden, *(network.head.streams[0] if is_plain else [network.head])
-        )
-        self._parts = (network, agent.actor)  # In a tuple, so that the weights are not registered twice.
+        self._parts = (network, agent.actor.noiseless_q)  # In a tuple, so that no weight is registered twice.
         self.eval()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("forward", "_predict", "extract_features"):
+            self._refuse_code()
+        if name == "features_extractor":
+            self._parts[0].encoder.extractor = value
+        elif name == "q_net":
+            make_real(self.q_net)
+            run_through(self._parts[0], value)
+        super().__setattr__(name, value)
+
+    def _refuse_code(self, *_: Any, **__: Any) -> NoReturn:
+        raise SpecError(
+            "learn and predict call a Q-network's two parts, and not the network itself. Put the hook or the "
+            "code on its features_extractor or its q_net, as in model.q_net.q_net"
+        )
+
+    register_forward_hook = register_forward_pre_hook = _refuse_code
+    register_backward_hook = register_full_backward_hook = register_full_backward_pre_hook = _refuse_code
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "QNetwork":
         """Unlike a pickle, a copy stays rlkit's, so it works for any head."""
@@ -133,13 +146,22 @@ class QNetwork(_Shown):
         twin.__setstate__(deepcopy(vars(self), memo))
         return twin
 
+    def copy_code_to(self, theirs: Any) -> None:
+        """The user's extractor, layers and hooks, which hold more than their weights."""
+        if type(self.features_extractor).__module__ != Flatten.__module__:
+            theirs.features_extractor = deepcopy(self.features_extractor)
+        if self.q_net is self._parts[0].hidden:
+            theirs.q_net = deepcopy(self.q_net)
+        elif _shapes(self.q_net) == _shapes(theirs.q_net):
+            theirs.q_net = nn.Sequential(*map(deepcopy, self.q_net.children()))
+
     @property
     def features_dim(self) -> int:
         return self.features_extractor.features_dim
 
     def forward(self, obs: Any) -> Tensor:
-        network, actor = self._parts
-        return actor.noiseless_q(network, self.inputs.for_network(obs))
+        network, noiseless_q = self._parts
+        return noiseless_q(network, self.inputs.for_network(obs))
 
     def extract_features(self, obs: Any, features_extractor: nn.Module) -> Tensor:
         return features_extractor(self._parts[0].encoder.preprocess(self.inputs.for_network(obs)))
@@ -168,9 +190,18 @@ class Policy(_Shown):
     def __init__(self, agent: Agent, settings: Settings, view: Spaces, target: Any) -> None:
         super().__init__(agent, settings, view)
         self._agent, self.features_extractor = agent, None  # As there: each network has its own.
-        self.q_net = QNetwork(agent, settings, view, agent.network)
+        self.q_net = QNetwork(agent, settings, view, agent.actor.network)
         self.q_net_target = QNetwork(agent, settings, view, target)
+        self._show_networks()
+        agent.actor.networks.listeners.append(self._show_networks)
         self.eval()
+
+    def _show_networks(self, *_: Any) -> None:
+        """Again after each change, which may have given the target network other layers."""
+        shown = self.q_net, self.q_net_target
+        earlier = [one._modules.get("q_net") for one in shown]
+        for one, layers in zip(shown, show_layers([one._parts[0] for one in shown], earlier), strict=True):
+            one._modules.update(features_extractor=one._parts[0].encoder.extractor, q_net=layers)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "optimizer" or (name in ("q_net", "q_net_target") and hasattr(self, name)):

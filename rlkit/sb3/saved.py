@@ -12,7 +12,9 @@ from pydantic import BaseModel, JsonValue
 
 from rlkit.checkpoint.archive import write_archive
 from rlkit.checkpoint.contents import Contents
+from rlkit.core.context import ATTRIBUTES
 from rlkit.core.errors import CheckpointError
+from rlkit.core.state import read_all
 from rlkit.envs import Recipe, Spaces
 from rlkit.sb3.timed_agent import TimedAgent, Timeline
 
@@ -56,6 +58,8 @@ class Saved:
     guesses: dict[str, str]
     """By argument, where the file does not say how to go on training, and what is done instead."""
     notes: Notes = field(default_factory=Notes)
+    attributes: dict[str, Any] = field(default_factory=dict)
+    """The network's state that no `state_dict` has."""
 
 
 def write_model(path: Path, timed: TimedAgent, guesses: dict[str, str], notes: Notes) -> None:
@@ -90,4 +94,5 @@ def read_model(tree: dict[str, Any]) -> Saved:
         parameters,
         entry["guesses"],
         Notes.model_validate(entry.get("notes", {})),
+        read_all(contents.model.get(ATTRIBUTES, {})),
     )

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import torch
 from pydantic import BaseModel, Field, NonNegativeInt
-from torch import Tensor
+from torch import Tensor, nn
 
 from rlkit.agent.agent import Agent
 from rlkit.core.arguments import resolve_seed
@@ -16,6 +16,7 @@ from rlkit.core.random import derive_seed
 from rlkit.engine import build_actor
 from rlkit.envs import Spaces
 from rlkit.parts.learners.replay import ReplayLearner
+from rlkit.sb3.extractors import Encoder
 from rlkit.sb3.images import channels_last_in
 from rlkit.sb3.moments import from_torch
 from rlkit.sb3.parts import Progress
@@ -46,7 +47,8 @@ class Timeline(BaseModel):
 class TimedAgent:
     """An agent for fixed settings and envs. A change of either makes a new one, with this one's state.
 
-    With no `source`, the agent is built for `spaces` and only predicts.
+    With no `source`, the agent is built for `spaces` and only predicts. It may `start_from` another's
+    network, with all that a user has changed in it, or from the plain attributes in a file.
     """
 
     def __init__(
@@ -58,6 +60,7 @@ class TimedAgent:
         source: Source | None,
         spaces: Spaces | None = None,
         n_envs: int = 1,
+        start_from: nn.Module | Mapping[str, Any] | None = None,
     ) -> None:
         self.settings, self.view, self.source, self.line = settings, view, source, start.model_copy()
         seed = resolve_seed(settings.seed)
@@ -71,12 +74,19 @@ class TimedAgent:
         extractor = settings.policy_kwargs.own_extractor(settings.policy, view.observation_space, seed)
         clock = Clock(start.steps, start.episodes)
         actor = build_actor(spec, spaces.layout, seed, clock, device, settings.backend, extractor)
+        if isinstance(start_from, nn.Module):
+            encoder = cast(Encoder, actor.network.encoder)
+            channels_last = encoder.channels_last  # It depends on the env.
+            actor.imitate(start_from)
+            encoder.channels_last = channels_last
+        elif start_from:
+            actor.context.ledger.attributes().load_state_dict(start_from, actor.context.device)
         self.agent = agent = Agent.around(actor, spaces, n_envs, settings.backend)
         assert isinstance(spec.exploration, Progress)
         self._exploration = spec.exploration
         self.hold_exploration(start.exploration_rate)
         self._waiting_replay: Replay | None = None
-        self._moments: dict[str, Tensor] = {}
+        self._waiting_moments: dict[str, Tensor] = {}
         if source and envs:
             try:
                 agent.training.attach(envs, source.recipe)
@@ -85,11 +95,26 @@ class TimedAgent:
             self.loop, self.envs = agent.training.turn_to_envs()
             if raw_steps is not None:
                 raw_steps.buffer = self.loop.trainer.buffer
-            self._learner = cast(ReplayLearner, self.loop.trainer.learner)
-            for path, part in self.loop.trainer.state_of(self._learner.optimizer).items():
-                self._moments[path.rpartition(".")[2]] = part.state_dict()["data"]
-        target = self._learner.target.network if envs else actor.spare_network()
-        self.policy = Policy(agent, settings, view, target)
+        self._target = cast(nn.Module, self._learner.target.network) if envs else actor.spare_network()
+        self.policy = Policy(agent, settings, view, self._target)
+
+    def lend_policy(self) -> Policy:
+        """For a user, who may change it. Watching for that costs each prediction a little."""
+        self.agent.actor.networks.lend(self._target)
+        return self.policy
+
+    @property
+    def _learner(self) -> ReplayLearner:
+        """It is built again when a layer is frozen or replaced."""
+        self.agent.actor.prepare(to_train=False)
+        return cast(ReplayLearner, self.loop.trainer.learner)
+
+    @property
+    def _moments(self) -> dict[str, Tensor]:
+        if self.source is None:
+            return self._waiting_moments
+        parts = self.loop.trainer.state_of(self._learner.optimizer)
+        return {path.rpartition(".")[2]: part.state_dict()["data"] for path, part in parts.items()}
 
     @property
     def num_timesteps(self) -> int:
@@ -164,6 +189,7 @@ class TimedAgent:
             self.source.cut_episodes()
 
     def parameters(self) -> dict[str, dict[str, Any]]:
+        self.agent.actor.prepare(to_train=False)
         return {"policy": self.policy.state_dict(), "policy.optimizer": dict(self._moments)}
 
     def take_parameters(self, parameters: Mapping[str, Any], exact: bool = True) -> None:
@@ -176,12 +202,14 @@ class TimedAgent:
             blank = {name: torch.zeros_like(own) for name, own in self._moments.items()}
             moments = from_torch(moments["state"], self.policy.q_net) or blank
         if self.source is None:
-            self._moments = {name: value.clone() for name, value in moments.items()} or self._moments
+            self._waiting_moments = {name: value.clone() for name, value in moments.items()} or self._moments
         elif all(name in moments and moments[name].shape == own.shape for name, own in self._moments.items()):
             for name, own in self._moments.items():
                 own.copy_(moments[name])
         elif moments:
-            logging.getLogger("rlkit").warning("The saved state is another optimiser's, so it is not used.")
+            logging.getLogger("rlkit").warning(
+                "The optimiser starts afresh: the saved one was of another kind, or trained other weights."
+            )
 
     def _take_weights(self, weights: Mapping[str, Tensor], exact: bool) -> None:
         """Checked first, since torch would load some and then refuse the rest."""

@@ -13,7 +13,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from rlkit import RlkitError
-from rlkit.engine.trainer import GpuTrainer
+from rlkit.engine.gpu import GpuTrainer
 from rlkit.parts.replay.ring import Ring
 from rlkit.sb3 import DQN
 from tests.sb3.toys import IMAGE, Noise, ours, q_values, theirs, weights
@@ -151,7 +151,7 @@ def test_a_run_after_an_early_stop_counts_its_rollouts_afresh(train_freq):
 
 
 def test_each_run_ends_with_its_last_updates_where_they_overlap_the_envs_as_on_a_gpu(monkeypatch):
-    monkeypatch.setattr("rlkit.engine.trainer.Trainer", GpuTrainer)
+    monkeypatch.setattr("rlkit.engine.gpu.Trainer", GpuTrainer)
     model = ours(learning_starts=0, train_freq=16, gradient_steps=3)
     assert [model.learn(16, reset_num_timesteps=False)._n_updates for _ in range(3)] == [3, 6, 9]
 

@@ -2,12 +2,14 @@
 
 import logging
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import torch
 
 from rlkit.backends import BackendName, Step, get_backend
 from rlkit.core.errors import CompileError
+from rlkit.core.objects import is_foreign
 from rlkit.core.random import Stream
 from rlkit.core.torch_modes import plain_torch
 from rlkit.engine.edits.watch import Watch
@@ -21,6 +23,8 @@ class CompiledStep:
         self.function, self.stream, self._start = torch.no_grad()(function), stream, start
         self.run: Callable[[], None] = self.start_and_run
         self.built: Step | None = None
+        self.follows_users_code = False
+        """Whether an env may have run since the last `Compiler.check`."""
 
     def start_and_run(self) -> None:
         self._start()
@@ -67,6 +71,11 @@ class Compiler:
         for step in self.steps.values():
             step.run, step.built = step.start_and_run, None
 
+    def check(self) -> None:
+        """After a user's code has run."""
+        if self._watch and self._watch.changed():
+            self.forget()
+
     def trace(self) -> None:
         """Choose the backend, if that is still to do. Changes nothing in the parts."""
         if self._is_traced:
@@ -87,8 +96,7 @@ class Compiler:
 
     def prepare(self) -> None:
         """Do the slow part of compiling, if it is still to do."""
-        if self._watch and self._watch.changed():
-            self.forget()
+        self.check()
         if self._is_ready:
             return
         self.trace()
@@ -108,7 +116,8 @@ class Compiler:
         finally:
             if name := before.undo():
                 raise CompileError(f"A traced method changes {name}, which is not a tensor changed in place.")
-        self._watch = Watch(roots, all_modules=False) if before.reach.has_foreign_code else None
+        networks = [part for path, part in roots.items() if path.rpartition(".")[2] == "network"]
+        self._watch = Watch(roots, networks) if before.reach.has_foreign_code else None
 
     def _build(self, name: BackendName) -> None:
         backend = get_backend(name)
@@ -139,28 +148,35 @@ class Compiler:
     def _runner(self, step: CompiledStep) -> Callable[[], None]:
         built, watch = step.built, self._watch
         assert built is not None
-        if self.backend == "numba" and watch is None:
-            return built.run
+        run = built.run if self.backend == "numba" else partial(self._run_in_torch, step, built)
+        if watch is None or not (step.follows_users_code or self._has_foreign_python()):
+            return run
+        changed = watch.values_changed
 
         def run_if_unchanged() -> None:
-            if watch and watch.changed(tensors=False):
-                self.forget()
-                step.run()
-            elif self.backend == "numba":
-                built.run()
-            elif self._is_waiting and self._paid_until <= self._time():
+            if changed():
                 self.forget()
                 step.run()
             else:
-                self._run_in_torch(step, built)
+                run()
 
         return run_if_unchanged
 
+    def _has_foreign_python(self) -> bool:
+        """Whether a part's own Python runs between any two steps."""
+        methods = (
+            getattr(part, name, None) for part in self._parts().values() for name in ("learn", "after_step")
+        )
+        return any(is_foreign(getattr(method, "__module__", "rlkit")) for method in methods)
+
     def _run_in_torch(self, step: CompiledStep, built: Step) -> None:
-        with plain_torch():
-            if self.backend == "eager":
+        if self._is_waiting and self._paid_until <= self._time():
+            self.forget()
+        elif self.backend == "eager":
+            with plain_torch():
                 built.run()
-                return
-            self._attempt(built.run)  # A capture comes after the first runs, and may still fail.
+        else:
+            with plain_torch():
+                self._attempt(built.run)  # A capture comes after the first runs, and may still fail.
         if step.built is not built:
             step.run()

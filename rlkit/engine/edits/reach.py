@@ -42,31 +42,43 @@ class Reach:
     Our own code and torch's are known to read nothing that changes, other than the contents of modules.
 
     Args:
-        all_modules: Whether to list the contents of our own and torch's modules too.
+        elsewhere: Modules that have a watch of their own. Only what foreign code names in them is listed.
     """
 
-    def __init__(self, roots: Mapping[str, Any], all_modules: bool) -> None:
+    def __init__(self, roots: Mapping[str, Any], elsewhere: Iterable[nn.Module]) -> None:
         self._names: set[str] = set()
+        self._elsewhere = {id(module) for network in elsewhere for module in network.modules()}
         known = -1
         while known < len(self._names):  # A name that turns up late may belong to an object seen early.
             known = len(self._names)
-            self.wholes: list[tuple[str, Any]] = []
+            self.values: list[tuple[str, Any, str]] = []
+            """Each attribute, global and closure cell that foreign code names: its path, table and key."""
+            self.code: list[tuple[str, Any, str]] = []
+            """Likewise, those that hold a function, a class or a part, and so are seldom replaced."""
+            self.containers: list[tuple[str, Any]] = []
             """Dicts, lists and the like, of which every item matters. Each comes with its name."""
-            self.entries: list[tuple[str, Any, str]] = []
-            """Tables of which one key matters, whether or not they have it yet."""
+            self.tables: list[tuple[str, Any]] = []
+            """Likewise, those in which modules keep their attributes, members and hooks."""
             self.tensors: list[tuple[str, Tensor]] = []
             self.arrays: list[tuple[str, np.ndarray]] = []
             self.generators: list[tuple[str, Any]] = []
             self.unrepeatable: str | None = None
             """The first thing found that a replay would leave out, such as a call of `print`."""
             self._seen: dict[int, Any] = {}
-            self._all_modules = all_modules
             for name, root in roots.items():
                 self._visit(name, root, listed=False)
 
     @property
     def has_foreign_code(self) -> bool:
         return bool(self._names)
+
+    def _note(self, owner: str, table: Any, key: str, value: Any) -> None:
+        is_code = isinstance(value, type | FunctionType | classmethod | staticmethod | property)
+        is_code |= isinstance(value, nn.Module | BaseModel) or type(value).__module__.startswith("rlkit.")
+        path = f"{owner}.{key}".removesuffix(".cell_contents").lstrip(".")
+        if not isinstance(value, ModuleType):
+            (self.code if is_code else self.values).append((path, table, key))
+        self._visit(path, value)
 
     def _visit(self, name: str, value: Any, listed: bool = True) -> None:
         if isinstance(value, (*SCALARS, Stream)) or id(value) in self._seen:
@@ -95,22 +107,28 @@ class Reach:
                 self._visit(name, wrapped, listed)
             self._visit_object(name, value)
 
-    def _visit_items(self, name: str, container: Any, listed: bool) -> None:
-        if listed and not isinstance(container, tuple):
-            self.wholes.append((name, container))
+    def _visit_items(self, name: str, container: Any, listed: bool, whole: bool = True) -> None:
+        if listed and whole and not isinstance(container, tuple):
+            self.containers.append((name, container))
         for key, item in container.items() if isinstance(container, dict) else enumerate(container):
             self._visit(f"{name}.{key}", item, listed)
 
     def _visit_module(self, name: str, module: nn.Module) -> None:
         foreign, table = is_foreign(type(module).__module__), vars(module)
-        listed = foreign or self._all_modules
-        self.wholes += [(name, table)] * listed
+        listed = id(module) not in self._elsewhere
+        self.tables += [(name, table)] * listed
         for key, value in table.items():
-            if not foreign or key in self._names or key in TORCHS_OWN or isinstance(value, Tensor):
-                self._visit(name if key in _MEMBER_TABLES else f"{name}.{key}", value, listed)
+            if key in TORCHS_OWN and isinstance(value, dict):
+                path = name if key in _MEMBER_TABLES else f"{name}.{key}"
+                self.tables += [(path, value)] * listed
+                self._visit_items(path, value, listed, whole=False)
+            elif foreign and key in self._names:
+                self._note(name, table, key, value)
+            elif key not in TORCHS_OWN and (not foreign or isinstance(value, Tensor)):
+                self._visit(f"{name}.{key}", value, listed)
         if isinstance(module, ScriptModule):  # Its members are not in dicts.
             self._visit(name, tuple(module.parameters()), listed)
-        self._visit_class(name, type(module), [])
+        self._visit_class(name, type(module), [table])
 
     def _visit_object(self, name: str, owner: Any) -> None:
         tables = tables_of(owner)
@@ -125,15 +143,16 @@ class Reach:
         for base in kind.__mro__:
             for key, value in list(vars(base).items()) if is_foreign(base.__module__) else ():
                 if key in self._names or (key in _TRACED_METHODS and _wrapped_by(value)):
-                    self.entries += [(name, table, key) for table in (Fields(base, [key]), *shadowing)]
-                    self._visit(f"{name}.{key}", value)
+                    # A module's whole table is watched, so only a value that may be hidden there is listed.
+                    hiding = [] if issubclass(kind, nn.Module) and _wrapped_by(value) else shadowing
+                    for table in (Fields(base, [key]), *hiding):
+                        self._note(name, table, key, value)
 
     def _visit_named(self, name: str, tables: Iterable[Any]) -> None:
         for table in tables:
             for key, value in list(table.items()):
                 if key in self._names:
-                    self.entries.append((name, table, key))
-                    self._visit(f"{name}.{key}", value)
+                    self._note(name, table, key, value)
                 elif key in _TRACED_METHODS and callable(value):
                     self._visit(f"{name}.{key}", value, listed=False)
 
@@ -143,13 +162,10 @@ class Reach:
         self._names |= names | {code.co_name}
         self.unrepeatable = self.unrepeatable or min(names & _UNREPEATABLE_NAMES, default=None)
         for key in sorted(names & own.keys()):
-            if not isinstance(own[key], ModuleType):
-                self.entries.append(("", own, key))
-            self._visit(key, own[key])
+            self._note("", own, key, own[key])
         for key, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             table = Fields(cell, ["cell_contents"])
-            self.entries.append((key, table, "cell_contents"))
-            self._visit(key, table.get("cell_contents"))
+            self._note(key, table, "cell_contents", table.get("cell_contents"))
         for value in (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()):
             self._visit(f"an argument of {code.co_name}", value)
 

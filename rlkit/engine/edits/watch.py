@@ -1,62 +1,94 @@
 """Noticing any change to the Python objects that a compiled step was traced from, and undoing one."""
 
 import copy
-import ctypes
-import gc
 import random
-from collections.abc import Callable, Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from operator import attrgetter, call
+from gc import get_referents
+from operator import attrgetter, call, is_, itemgetter
 from typing import Any
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
-from rlkit.core.objects import generator_state, is_same_value, set_generator_state
+from rlkit.core.objects import TORCHS_OWN, Fields, generator_state, is_same_value, set_generator_state
 from rlkit.engine.edits.reach import Reach
 
 _ABSENT = object()
 _GLOBAL_GENERATORS = [("random", random._inst), ("numpy.random", np.random.mtrand._rand)]
-_flags_of = attrgetter("requires_grad", "_backward_hooks")
+_trains = attrgetter("requires_grad")
 Change = tuple[str, Callable[[], Any]]
 """The name of what has changed, and how to put it back."""
 
 
 class Watch:
-    """The state, as it is now, of all that `Reach` finds. The values in tensors are no part of it."""
+    """The state, as it is now, of all that `Reach` finds. The values in tensors are no part of it.
 
-    def __init__(self, roots: Mapping[str, Any], all_modules: bool = True) -> None:
-        self.reach = reach = Reach(roots, all_modules)
-        self._wholes = [(name, whole, copy.copy(whole)) for name, whole in reach.wholes]
-        self._entries = [(name, table, key, table.get(key, _ABSENT)) for name, table, key in reach.entries]
+    It is asked at every step and every prediction, so it first compares in bulk, with no loop in Python.
+    """
+
+    def __init__(self, roots: Mapping[str, Any], elsewhere: Iterable[nn.Module] = ()) -> None:
+        self.reach = reach = Reach(roots, elsewhere)
+        self._wholes = [(name, whole, copy.copy(whole)) for name, whole in reach.containers + reach.tables]
+        self._entries = [
+            (name, table, key, table.get(key, _ABSENT)) for name, table, key in reach.values + reach.code
+        ]
         self._arrays = [(name, array, array.copy()) for name, array in reach.arrays]
-        self._homes = [(name, tensor, tensor.data, _flags_of(tensor)) for name, tensor in reach.tensors]
+        self._homes = [(name, tensor, tensor.data, _flags(tensor)) for name, tensor in reach.tensors]
         generators = [*reach.generators, *_GLOBAL_GENERATORS] if reach.has_foreign_code else []
         self._generators = [(name, one, generator_state(one)) for name, one in generators]
 
-        self._containers = [whole for _, whole in reach.wholes]
-        self._readers = [partial(table.get, key) for _, table, key in reach.entries]
+        containers = [whole for _, whole in reach.containers]
+        self._value_readers = _readers(reach.values) + [array.tobytes for _, array in reach.arrays]
+        self._value_readers += [partial(get_referents, *containers)] * bool(containers)
+        # A module has a dozen empty tables of hooks, but torch counts every hook that is added.
+        tables = [table for _, table in reach.tables if table]
+        tables += filter(None, (tensor._backward_hooks for _, tensor in reach.tensors))
+        self._readers: list[Callable[[], Any]] = [*self._value_readers, *_readers(reach.code)]
+        self._readers += [partial(get_referents, *tables)] * bool(tables)
         self._tensors = [tensor for _, tensor in reach.tensors]
         self._remember()
 
-    def _objects(self) -> tuple[Any, ...]:
-        return (*gc.get_referents(*self._containers), *map(call, self._readers))
-
-    def _placement(self) -> tuple[list[Any], list[Any]]:
-        return list(map(Tensor.data_ptr, self._tensors)), list(map(_flags_of, self._tensors))
-
     def _remember(self) -> None:
-        self._held = self._objects()  # So that no address is used again.
-        self._addresses, self._placed = _addresses(self._held), self._placement()
+        self._seen, self._hooks = list(map(call, self._readers)), RemovableHandle.next_id
+        self._values = self._seen[: len(self._value_readers)]
+        self._places, self._trained = (
+            list(map(Tensor.data_ptr, self._tensors)),
+            list(map(_trains, self._tensors)),
+        )
+        places = [(table, key) for _, table, key, _ in self._entries]
+        places += [(whole, key) for _, whole, _ in self._wholes if isinstance(whole, dict) for key in whole]
+        # `==` would take an equal list or a tensor of one number for the same one.
+        lookalikes = [(table, key) for table, key in places if _has_lookalikes(key, table.get(key))]
+        self._getters = [partial(table.get, key) for table, key in lookalikes]
+        self._originals = list(map(call, self._getters))
 
-    def changed(self, tensors: bool = True) -> bool:
-        """Quick enough to ask before every step: identities are compared in bulk, and the rest only then.
+    def values_changed(self) -> bool:
+        """The quickest look, at only the values that foreign code names."""
+        try:
+            if list(map(call, self._value_readers)) == self._values:
+                return False
+        except Exception:  # An attribute has gone, or its new value cannot be compared.
+            pass
+        return self._look_closely()
 
-        Without `tensors`, it may overlook that one was moved or frozen.
-        """
-        is_same = _addresses(self._objects()) == self._addresses and not self._arrays
-        if is_same and not (tensors and self._placement() != self._placed):
-            return False
+    def changed(self) -> bool:
+        try:
+            if (
+                list(map(call, self._readers)) == self._seen
+                and RemovableHandle.next_id == self._hooks
+                and list(map(Tensor.data_ptr, self._tensors)) == self._places
+                and list(map(_trains, self._tensors)) == self._trained
+                and (not self._getters or all(map(is_, map(call, self._getters), self._originals)))
+            ):
+                return False
+        except Exception:
+            pass
+        return self._look_closely()
+
+    def _look_closely(self) -> bool:
         if next(self._changes(), None):
             return True
         self._remember()
@@ -72,11 +104,7 @@ class Watch:
     def _changes(self) -> Iterator[Change]:
         for name, table, key, value in self._entries:
             if not is_same_value(value, table.get(key, _ABSENT)):
-                label = f"{name}.{key}".removesuffix(".cell_contents").lstrip(".")
-                yield (
-                    label,
-                    partial(table.pop, key) if value is _ABSENT else partial(table.__setitem__, key, value),
-                )
+                yield name, partial(_put, table, key, value)
         for name, whole, before in self._wholes:
             if (place := _first_difference(before, whole)) is not None:
                 yield name + place, partial(_refill, whole, before)
@@ -84,9 +112,9 @@ class Watch:
             if array.tobytes() != before.tobytes():
                 yield name, partial(np.copyto, array, before)
         for name, tensor, home, flags in self._homes:
-            if not _is_at(tensor, home):
+            if _place(tensor) != _place(home):
                 yield name, partial(setattr, tensor, "data", home)
-            if _flags_of(tensor) != flags:
+            if _flags(tensor) != flags:
                 yield name, partial(tensor.requires_grad_, flags[0])
 
     def _draws(self) -> Iterator[Change]:
@@ -95,14 +123,36 @@ class Watch:
                 yield f"the generator of {name}", partial(set_generator_state, generator, state)
 
 
-def _addresses(objects: tuple[Any, ...]) -> bytes:
-    """`==` would take an equal list or tensor for the same one, and `is` on each item takes too long."""
-    return ctypes.string_at(id(objects) + tuple.__basicsize__, len(objects) * tuple.__itemsize__)
+def _readers(entries: list[tuple[str, Any, str]]) -> list[Callable[[], Any]]:
+    """As few calls as will read them all."""
+    readers: list[Callable[[], Any]] = []
+    named: dict[int, tuple[Any, set[str]]] = {}
+    for _, table, key in entries:
+        if not isinstance(table, Fields):
+            named.setdefault(id(table), (table, set()))[1].add(key)
+        elif isinstance(table.owner, type):
+            named.setdefault(id(table.owner), (vars(table.owner), set()))[1].add(key)
+        else:
+            readers.append(partial(getattr, table.owner, key) if key in table else partial(table.get, key))
+    for table, keys in named.values():
+        present, absent = keys & table.keys(), keys - table.keys()
+        readers += [partial(itemgetter(*present), table)] if present else []
+        readers += [partial(table.keys().isdisjoint, tuple(absent))] if absent else []
+    return readers
 
 
-def _is_at(tensor: Tensor, home: Tensor) -> bool:
-    same_form = (tensor.dtype, tensor.shape, tensor.stride()) == (home.dtype, home.shape, home.stride())
-    return same_form and tensor.data_ptr() == home.data_ptr()
+def _has_lookalikes(key: Any, value: Any) -> bool:
+    if isinstance(value, Tensor | np.ndarray):
+        return all(size == 1 for size in value.shape)
+    return isinstance(value, list | dict | set | deque) and key not in TORCHS_OWN
+
+
+def _flags(tensor: Tensor) -> tuple[bool, list[int]]:
+    return tensor.requires_grad, list(tensor._backward_hooks or ())
+
+
+def _place(tensor: Tensor) -> tuple[Any, ...]:
+    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 
 
 def _first_difference(before: Any, now: Any) -> str | None:
@@ -114,6 +164,13 @@ def _first_difference(before: Any, now: Any) -> str | None:
     if isinstance(now, set):
         return None if before == now else ""
     return None if len(before) == len(now) and all(map(is_same_value, before, now)) else ""
+
+
+def _put(table: Any, key: str, value: Any) -> None:
+    if value is _ABSENT:
+        table.pop(key, None)
+    else:
+        table[key] = value
 
 
 def _refill(whole: Any, before: Any) -> None:

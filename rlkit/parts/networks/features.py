@@ -130,23 +130,27 @@ class Features(nn.Module):
         return zip(self.leaves, arrays_of(self._layout, obs).values(), strict=True)
 
 
-def observe_step(network: nn.Module, obs: Observation, live: Tensor) -> None:
-    """Traced. Show a step to the network. `Features` that it has wrapped see whatever reaches them."""
+def step_observer(network: nn.Module) -> Callable[[Observation, Tensor], None]:
+    """The traced function that shows a step to a network. Wrapped `Features` see whatever reaches them."""
     standardizers = [
         module
         for module in network.modules()
         if isinstance(module, Features) and any(isinstance(leaf, Standardize) for leaf in module.leaves)
     ]
-    try:
-        for features in standardizers:
-            features.awaits = live
-        if (observe := getattr(network, "observe", None)) is not None:
-            observe(copied(obs), live)
-        if any(features.awaits is not None for features in standardizers):
-            network(copied(obs))
-    finally:
-        for features in standardizers:
-            features.awaits = None
+
+    def show(obs: Observation, live: Tensor) -> None:
+        try:
+            for features in standardizers:
+                features.awaits = live
+            if (observe := getattr(network, "observe", None)) is not None:
+                observe(copied(obs), live)
+            if any(features.awaits is not None for features in standardizers):
+                network(copied(obs))
+        finally:
+            for features in standardizers:
+                features.awaits = None
+
+    return show
 
 
 def _leaf_order(layout: Layout, encoders: Iterable[nn.Module]) -> Tensor | None:

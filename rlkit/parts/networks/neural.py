@@ -43,13 +43,13 @@ class Head(nn.Module):
 
     def __init__(self, spec: HeadSpec, streams: Sequence[nn.Module], outputs: int) -> None:
         super().__init__()
-        self._spec, self._outputs = spec, outputs
+        self.spec, self.outputs = spec, outputs
         self.streams = nn.ModuleList(streams)
 
     def forward(self, features: Tensor) -> Tensor:
         rows = [stream(features) for stream in self.streams]
         joined = rows[0] if len(rows) == 1 else torch.cat(rows, dim=1)
-        return self._spec.combine(joined.reshape(features.shape[0], -1, self._outputs))
+        return self.spec.combine(joined.reshape(features.shape[0], -1, self.outputs))
 
 
 class OwnEncoder(nn.Module):
