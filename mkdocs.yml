@@ -22,6 +22,7 @@ nav:
       - Specs and presets: specs.md
       - Environments: environments.md
       - A loop of your own: own-loop.md
+      - Your own torch code: own-modules.md
       - The command: command.md
       - Saving and resuming: checkpoints.md
       - Comparing and tuning: experiments.md
