@@ -296,6 +296,7 @@ class Agent:
             raise CheckpointError(
                 "another thread is training this agent. Save from a callback, or after stop"
             )
+        model = self.actor.state_dict()  # First, since it takes in a user's edits.
         training, source = (None, None) if weights_only else self.training.state()
         return Contents(
             versions=versions_for(self.spec),
@@ -307,7 +308,7 @@ class Agent:
             steps=self.clock.steps,
             episodes=self.clock.episodes,
             own_encoder=self.encoder is not None,
-            model=self.actor.state_dict(),
+            model=model,
             training=training,
             source=source,
         )

@@ -9,7 +9,8 @@ from typing import Any
 from rlkit.checkpoint.contents import Contents, blaming
 from rlkit.core.errors import EnvError, SpecError
 from rlkit.core.state import read_all
-from rlkit.engine import Actor, Loop, Trainer, build_trainer
+from rlkit.core.weights import Flat
+from rlkit.engine import Actor, Loop, Trainer, build_trainer, carried_over
 from rlkit.envs import Envs, OwnLoop, Recipe, Spaces, StepRecord, open_envs
 from rlkit.envs.recipe import choose_env
 
@@ -36,6 +37,14 @@ class Training:
         """Take over the recipe and the training state of a checkpoint, without opening either."""
         self.recipe = Recipe.from_json(saved.env)
         self._saved = None if saved.training is None else (path, saved)
+        self._actor.networks.listeners.append(self._follow_edit)
+
+    def _follow_edit(self, earlier: Flat | None) -> None:
+        if self._saved:
+            path, saved = self._saved
+            with blaming(path):
+                state = carried_over(saved.training or {}, self._actor.network, earlier)
+            self._saved = path, saved.model_copy(update={"training": state})
 
     def open(self, env: Any, workers: int | None = None) -> None:
         """Learn on in a chosen recipe, as many times over as before, or in an env object."""

@@ -1,6 +1,6 @@
 """What a spec is handed when it builds its part."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -67,9 +67,15 @@ class Ledger:
         plain = self.attributes().state_dict(unless=self.as_built)
         return collect(self.state) | ({ATTRIBUTES: plain} if plain else {})
 
-    def load_state_dict(self, state: Mapping[str, Any], device: torch.device) -> None:
-        restore(self.state, {path: part for path, part in state.items() if path != ATTRIBUTES})
-        if ATTRIBUTES in state:
+    def load_state_dict(
+        self, state: Mapping[str, Any], device: torch.device, sparing: Container[str] = ()
+    ) -> None:
+        own, saved = (
+            {path: part for path, part in side.items() if path != ATTRIBUTES and path not in sparing}
+            for side in (self.state, state)
+        )
+        restore(own, saved)
+        if state.get(ATTRIBUTES):
             self.attributes().load_state_dict(read_all(state[ATTRIBUTES]), device)
 
     def drop(self, path: str, sparing: tuple[str, ...] = ()) -> None:

@@ -2,6 +2,7 @@
 
 from rlkit.engine.actor import Actor, build_actor
 from rlkit.engine.devices import choose_backend, parse_device
+from rlkit.engine.edits.rebuilding import carried_over
 from rlkit.engine.gpu import build_trainer
 from rlkit.engine.loop import EpisodeRecord, Loop
 from rlkit.engine.predictor import Predictor
@@ -17,6 +18,7 @@ __all__ = [
     "Trainer",
     "build_actor",
     "build_trainer",
+    "carried_over",
     "choose_backend",
     "parse_device",
 ]

@@ -62,7 +62,9 @@ class Actor:
         self._value_weights = self._gather_value_weights()
         self.policy = context.build("policy", spec.policy)
         spare = replace(context, ledger=Ledger())
-        self._policy_keeps_state = keeps_state(spare.build("policy", spec.policy), spare)
+        self._policy_keeps_state = keeps_state(
+            spare.build("policy", spec.policy.model_copy(deep=True)), spare
+        )
         self._onlooker: Policy = Undisturbed(self.policy) if self._policy_keeps_state else self.policy
         self.level = context.scheduled(spec.exploration)
         self._no_draws = Stream(0, context.device)
@@ -102,7 +104,9 @@ class Actor:
         if not self._policy_keeps_state or context.n_envs == 1:
             return self.policy
         alone = replace(context, n_envs=1).child("policies")
-        others = [alone.build(str(env), self.spec.policy) for env in range(1, context.n_envs)]
+        others = [
+            alone.build(str(env), self.spec.policy.model_copy(deep=True)) for env in range(1, context.n_envs)
+        ]
         return OnePerRow([self.policy, *others])
 
     def lend_network(self) -> nn.Module:

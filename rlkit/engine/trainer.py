@@ -1,7 +1,7 @@
 """Learning from steps, wherever they come from."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import replace
 from math import isfinite
 from typing import Any, cast
@@ -23,7 +23,7 @@ from rlkit.engine.actor import Actor
 from rlkit.engine.averaging import WeightAverage
 from rlkit.engine.devices import choose_backend
 from rlkit.engine.edits.compiler import CompiledStep, Compiler
-from rlkit.engine.edits.rebuilding import rebuilding
+from rlkit.engine.edits.rebuilding import REBUILT, carried_over, fitted
 from rlkit.parts.learners.descent import VALUE_OPTIMIZER
 from rlkit.parts.networks.features import step_observer
 from rlkit.specs.slots import LearnerParts
@@ -94,8 +94,17 @@ class Trainer:
 
     def _follow_edit(self, earlier: Flat | None) -> None:
         if earlier is not None:
-            with rebuilding(self.context, ("learner", "average"), self.actor.networks, earlier):
+            ledger, networks = self.context.ledger, self.actor.networks
+            state = carried_over(ledger.state_dict(), networks.online, earlier)
+            copies = tuple(
+                path for path, part in ledger.parts.items() if any(part is one for one in networks.copies)
+            )
+            for path in REBUILT:
+                ledger.drop(path, sparing=copies)
+            kept = set(ledger.state)
+            with ledger.memory.unclaimed():
                 self._build_learner()
+            self.load_state_dict(state, sparing=kept)
         self.compiler.forget()
 
     def act(self) -> None:
@@ -195,15 +204,13 @@ class Trainer:
         self.actor.prepare(to_train=False)
         return self.context.ledger.state_dict()
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        ledger = self.context.ledger
+    def load_state_dict(self, state: dict[str, Any], sparing: Container[str] = ()) -> None:
+        fresh = collect(self.context.ledger.state)
         # Earlier files have no state for these, which then start afresh.
         later = {
-            path: part
-            for path, part in ledger.state.items()
-            if {VALUE_OPTIMIZER, "policies"} & {*path.split(".")}
+            path: part for path, part in fresh.items() if {VALUE_OPTIMIZER, "policies"} & {*path.split(".")}
         }
-        ledger.load_state_dict(collect(later) | state, self.context.device)
+        self.context.ledger.load_state_dict(later | fitted(state, fresh), self.context.device, sparing)
 
     def _on_device(self, arrays: list[np.ndarray]) -> list[Tensor]:
         """On the CPU, the tensors are the arrays themselves."""

@@ -207,6 +207,22 @@ def test_a_layer_stays_fixed_while_it_is_frozen(preset, tmp_path):
     assert agent.backend == "numba"
 
 
+@pytest.mark.parametrize("preset", ["default", "pqn.pqn"])
+@pytest.mark.parametrize(
+    "edit", [lambda net: net.hidden[0].requires_grad_(False), EDITS["a layer"], EDITS["torch's number"]]
+)
+def test_a_loaded_agent_takes_an_edit_as_the_saved_one_does(edit, preset, tmp_path):
+    agent = make(backend="eager", preset=preset).learn(30)
+    agent.network.hidden[1].eps = 0.5
+    agent.save(tmp_path / "agent")
+    loaded = rlkit.Agent.load(tmp_path / "agent", backend="eager")
+    for one in (agent, loaded):
+        edit(one.network)
+    copied = copy.deepcopy(loaded)
+    agent.learn(30)
+    assert [same_weights(twin.learn(30), agent) for twin in (loaded, copied)] == [True, True]
+
+
 def test_freezing_one_layer_leaves_the_optimiser_of_the_others_alone():
     class Idle(Encoder):
         def forward(self, obs):

@@ -1,67 +1,84 @@
-"""Building a learner again after the trained weights have changed, with all that it had learned."""
+"""Carrying a trainer's state over an edit of the network, whether it is in memory or still in a file."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
-from rlkit.core.context import ATTRIBUTES, Context, is_within
-from rlkit.core.state import restore
+from rlkit.core.context import ATTRIBUTES, is_within
+from rlkit.core.state import read_all
 from rlkit.core.weights import Flat, flat_of
-from rlkit.engine.edits.networks import Networks
+
+REBUILT = ("training.learner", "training.average")
+"""The parts that depend on which weights are trained."""
+_IS_EDITED = "edited"
 
 
-@contextmanager
-def rebuilding(context: Context, names: tuple[str, ...], networks: Networks, earlier: Flat) -> Iterator[None]:
-    """Drops the named parts, and gives their state to those that the block builds in their place.
+def carried_over(state: Mapping[str, Any], network: nn.Module, earlier: Flat | None) -> dict[str, Any]:
+    """`state`, for parts that are built around `network` as it is now.
 
-    A vector with a number for each weight keeps those of the weights that are still trained. If any are new,
-    the optimiser starts afresh, since its count of steps would be wrong for them.
+    A vector with a number for each of the `earlier` weights keeps those of the ones that still train. If any
+    are new, the optimiser starts afresh, since its count of steps would be wrong for them.
     """
-    ledger = context.ledger
-    before = ledger.state_dict()
-    copies = tuple(
-        path for path, part in ledger.parts.items() if any(part is copy for copy in networks.copies)
-    )
-    for name in names:
-        ledger.drop(context.child(name).path, sparing=copies)
-    kept = {*ledger.state, *ledger.parts}
-    with ledger.memory.unclaimed():
-        yield
-    flat = flat_of(networks.online)
+    # Copies of the network take their attributes from the edited one.
+    plain = {path: one for path, one in state.get(ATTRIBUTES, {}).items() if "network" not in path.split(".")}
+    state = {**state, ATTRIBUTES: plain}
+    if earlier is None:
+        return state
+    flat = flat_of(network)
     sources = _earlier_names(earlier, flat)
     restarts = len(sources) < len(flat.parameters)
 
-    def carried(old: Any, new: Any) -> Any:
-        if isinstance(old, dict) and isinstance(new, dict):
-            if "param_groups" in new:  # A torch optimiser's, which numbers the weights.
-                return old if len(earlier.parameters) == len(sources) and not restarts else new
-            return {key: carried(value, new.get(key)) for key, value in old.items()}
-        if not (isinstance(old, Tensor) and isinstance(new, Tensor)):
-            return old
-        if (old.shape, new.shape) == (earlier.vector.shape, flat.vector.shape):
-            olds, news = earlier.split(old), flat.split(new := new.clone())
-            for name, source in sources.items():
-                news[name].copy_(olds[source])
-            return new
-        return old if old.shape == new.shape else new
+    def carried(path: str, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: carried(path, item) for key, item in value.items()}
+        if getattr(value, "shape", None) != earlier.vector.shape:
+            return value
+        old = torch.as_tensor(read_all(value))
+        new = (
+            flat.vector.to(old, copy=True)
+            if is_within(path, REBUILT[1])
+            else old.new_zeros(flat.vector.shape)
+        )
+        olds, news = earlier.split(old), flat.split(new)
+        for name, source in sources.items():
+            news[name].copy_(olds[source])
+        return new
 
-    after = ledger.state_dict()
-    plain = {
-        path: value
-        for path, value in before.pop(ATTRIBUTES, {}).items()
-        if not any(is_within(path, one) for one in kept)
+    def carry_all(parts: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            path: carried(path, part) if _is_rebuilt(path) and "network" not in path.split(".") else part
+            for path, part in parts.items()
+            if not (restarts and "optimizer" in path.split("."))
+            # A torch optimiser numbers the weights.
+            and not (isinstance(part, dict) and "param_groups" in part)
+        }
+
+    return carry_all(state) | {ATTRIBUTES: carry_all(plain), _IS_EDITED: True}
+
+
+def fitted(state: Mapping[str, Any], fresh: Mapping[str, Any]) -> dict[str, Any]:
+    """If `state` was carried over an edit, each rebuilt part that it no longer fits stays `fresh`."""
+    if not state.get(_IS_EDITED):
+        return dict(state)
+    others = {path: part for path, part in state.items() if path != _IS_EDITED and not _is_rebuilt(path)}
+    return others | {
+        path: state[path] if path in state and _fits(state[path], part) else part
+        for path, part in fresh.items()
+        if _is_rebuilt(path)
     }
-    state = {
-        path: carried(before[path], own)
-        for path, own in after.items()
-        if path in before and path not in kept and not (restarts and "optimizer" in path.split("."))
-    }
-    fresh = after.get(ATTRIBUTES, {})
-    plain = {path: carried(value, fresh.get(path)) for path, value in plain.items()}
-    restore({path: ledger.state[path] for path in state}, state)
-    ledger.attributes().load_state_dict(plain, context.device)
+
+
+def _is_rebuilt(path: str) -> bool:
+    return any(is_within(path, outer) for outer in REBUILT)
+
+
+def _fits(saved: Mapping[str, Any], own: Mapping[str, Any]) -> bool:
+    tensors = {name: one for name, one in own.items() if isinstance(one, Tensor)}
+    if len(tensors) == len(own) and saved.keys() != own.keys():
+        return False
+    return all(getattr(saved.get(name), "shape", None) == one.shape for name, one in tensors.items())
 
 
 def _earlier_names(earlier: Flat, flat: Flat) -> dict[str, str]:
