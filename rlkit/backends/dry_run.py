@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from rlkit.backends.tracing import History, OperationMode, StreamDraws, host_read_error, tracing
+from rlkit.backends.tracing import History, Memory, OperationMode, StreamDraws, host_read_error, tracing
 from rlkit.core.errors import CompileError
 from rlkit.core.random import Stream
 
@@ -19,7 +19,7 @@ class _OnFakes(OperationMode):
     def __init__(self, fakes: Any, inspect: Inspector | None) -> None:
         super().__init__()
         self._fakes, self._inspect = fakes, inspect
-        self.history = History(lambda x: None if fakes.is_our_fake(x) else x.untyped_storage().data_ptr())
+        self.history = History(lambda x: None if fakes.is_our_fake(x) else Memory(x))
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}

@@ -112,17 +112,26 @@ def tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:
             yield from tensors_in(value)
 
 
+class Memory:
+    """A tensor's storage, kept alive. It equals itself wherever it has moved, and any at the same address."""
+
+    def __init__(self, x: Tensor) -> None:
+        self._storage = x.untyped_storage()
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Memory):
+            return False
+        return self._storage is other._storage or self._storage.data_ptr() == other._storage.data_ptr()
+
+
 class History:
     """The operations of one call of a step, with everything that a replay would freeze."""
 
     def __init__(self, locate: Callable[[Tensor], Any]) -> None:
         self._locate = locate
         self._entries: list[tuple[Any, Any]] = []
-        self._arrays: list[torch.UntypedStorage] = []
 
     def note(self, op: Any, args: Any, kwargs: dict[str, Any]) -> None:
-        if op is torch.ops.aten.lift_fresh.default and not is_literal(op, args):
-            self._arrays.append(args[0].untyped_storage())  # Or the next call's could get its address.
         if is_literal(op, args):
             with torch._C._DisableTorchDispatch():
                 self._entries.append((op, args[0].cpu().numpy().tobytes()))

@@ -11,7 +11,8 @@ from rlkit.backends.native.expr import Buffer, Index, Place, load
 from rlkit.backends.native.fusion import fuse
 from rlkit.backends.native.graph import Graph
 from rlkit.backends.native.loop import Loop, Store
-from rlkit.backends.native.program import Program, StepError
+from rlkit.backends.native.program import Program
+from rlkit.backends.native.table import StepError
 from rlkit.backends.native.tracer import trace
 from rlkit.backends.tracing import History
 from rlkit.core.errors import CompileError

@@ -14,7 +14,7 @@ class Buffer:
     """A block of memory: `storage`, or scratch space if that is None."""
 
     start: int
-    """Its address, so that storages which overlap are seen to. Scratch has made-up negative ones."""
+    """Its address when traced, so that storages which overlap are seen to. Scratch has negative ones."""
     nbytes: int
     storage: torch.UntypedStorage | None = None
 

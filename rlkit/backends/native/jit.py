@@ -37,6 +37,6 @@ def load(program: Program) -> Callable[[], None]:
     engine.finalize_object()
     # A PYFUNCTYPE call raises the Python error that the step has set, if any.
     function = ctypes.PYFUNCTYPE(None)(engine.get_function_address(ENTRY))
-    run = partial(function, ctypes.byref(program.table))
+    run = partial(function, ctypes.byref(program.table.words))
     run.owns = engine, program  # type: ignore[attr-defined]
     return run

@@ -1,7 +1,5 @@
 """A whole step: the source of one function, the table that it is called with, and its scratch memory."""
 
-import ctypes
-import struct
 from collections import defaultdict
 
 import torch
@@ -9,35 +7,11 @@ import torch
 from rlkit.backends.native.expr import Buffer, Expr
 from rlkit.backends.native.kernel import Address, Kernel
 from rlkit.backends.native.loop import Loop
+from rlkit.backends.native.table import ENTER, HEADER, REFUSE, Slot, Table, float_slot
 from rlkit.backends.native.target import host
-from rlkit.core.errors import RlkitError
 
 ENTRY = "step"
 _CACHE_LINE = 64
-
-
-class StepError(RlkitError, IndexError):
-    """A compiled step met a value that eager torch would have refused."""
-
-
-_MESSAGE = ctypes.create_string_buffer(
-    b"A compiled step used an index that is out of range, or divided an integer by zero. "
-    b'Run it with backend="eager" to see where.'
-)
-# The table starts with these, so that the step raises its own error and Python has nothing to check.
-_RAISE = (
-    ctypes.cast(ctypes.pythonapi.PyErr_SetString, ctypes.c_void_p).value,
-    id(StepError),
-    ctypes.addressof(_MESSAGE),
-)
-_FAIL = """fail:
-%error = getelementptr ptr, ptr %table, i64 1
-%message = getelementptr ptr, ptr %table, i64 2
-%0 = load ptr, ptr %table
-%1 = load ptr, ptr %error
-%2 = load ptr, ptr %message
-call void %0(ptr %1, ptr %2)
-br label %done"""
 
 
 def _denormal_flushing() -> tuple[str, str, str]:
@@ -62,7 +36,7 @@ def _denormal_flushing() -> tuple[str, str, str]:
 
 def _source(kernels: list[Kernel]) -> str:
     functions: dict[str, int] = {}
-    calls, position = [], len(_RAISE)
+    calls, position = [], HEADER
     for i, kernel in enumerate(kernels):
         number = functions.setdefault(kernel.code.text(), len(functions))
         calls.append(f"%t{i} = getelementptr i64, ptr %table, i64 {position}")
@@ -80,7 +54,8 @@ def _source(kernels: list[Kernel]) -> str:
                 for body, n in functions.items()
             ),
             f"define void @{ENTRY}(ptr %table) nounwind {{\nentry:",
-            *(flush, *calls, "br label %done", _FAIL, "done:", restore, "ret void\n}"),
+            *(ENTER, flush, *calls, restore, "ret void"),
+            *("fail:", restore, REFUSE, "ret void\n}"),
         ]
     )
 
@@ -105,22 +80,30 @@ def _scratch_offsets(loops: list[Loop]) -> tuple[dict[Buffer, int], int]:
     return offsets, total
 
 
+def _reaches(loops: list[Loop]) -> dict[Buffer, int]:
+    """How many bytes of each buffer the step can touch."""
+    reaches: dict[Buffer, int] = defaultdict(int)
+    for place, _, high in (access for loop in loops for access in loop.reads + loop.writes):
+        reaches[place.buffer] = max(reaches[place.buffer], high - place.buffer.start)
+    return reaches
+
+
 class Program:
     def __init__(self, loops: list[Loop]) -> None:
         kernels = [Kernel(loop) for loop in loops]
-        entries = [entry for kernel in kernels for entry in kernel.slots]
         self.source = _source(kernels)
-        self._offsets, size = _scratch_offsets(loops)
-        self._scratch = torch.empty(size, dtype=torch.uint8, device="cpu")
-        # The table holds only their addresses.
-        self._storages = [entry.buffer.storage for entry in entries if isinstance(entry, Address)]
-        packed = struct.pack(f"{len(_RAISE)}Q", *_RAISE) + b"".join(map(self._pack, entries))
-        self.table = (ctypes.c_uint64 * (len(packed) // 8)).from_buffer_copy(packed)
+        offsets, size = _scratch_offsets(loops)
+        blocks = [(torch.UntypedStorage(size, device="cpu"), size)]
+        starts = {buffer: (0, offset) for buffer, offset in offsets.items()}
+        for buffer, reach in _reaches(loops).items():
+            if buffer.storage is not None:
+                starts[buffer] = len(blocks), 0
+                blocks.append((buffer.storage, reach))
 
-    def _pack(self, entry: Address | Expr) -> bytes:
-        if isinstance(entry, Expr):
-            number = ctypes.c_float if entry.dtype == torch.float32 else ctypes.c_double
-            return bytes(number(entry.data)).ljust(8, b"\0")
-        buffer, offset = entry
-        start = self._scratch.data_ptr() + self._offsets[buffer] if buffer.storage is None else buffer.start
-        return struct.pack("Q", start + offset)
+        def slot(entry: Address | Expr) -> Slot:
+            if isinstance(entry, Expr):
+                return float_slot(entry.data, entry.dtype)
+            block, start = starts[entry.buffer]
+            return block, start + entry.offset
+
+        self.table = Table([slot(entry) for kernel in kernels for entry in kernel.slots], blocks)

@@ -14,6 +14,7 @@ from rlkit.backends.native.graph import Graph
 from rlkit.backends.native.lowering import RULES
 from rlkit.backends.tracing import (
     History,
+    Memory,
     OperationMode,
     host_read_error,
     is_composite,
@@ -64,9 +65,9 @@ class _Tracer(OperationMode):
         finally:
             self._depth -= 1
 
-    def _locate(self, x: Tensor) -> int:
+    def _locate(self, x: Tensor) -> Memory | int:
         contents = self.graph.find(x)
-        return contents.storage.data_ptr() if contents.captured else -contents.number
+        return Memory(x) if contents.captured else contents.number
 
     def _dispatch(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         name = op.overloadpacket.__name__
