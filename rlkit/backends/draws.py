@@ -24,7 +24,11 @@ def _integers(stream: Stream, *args: Any, dtype: torch.dtype | None = None, **_:
 
 
 def _like(draw: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    return lambda stream, x, *args, dtype=None, **_: draw(stream, *args, x.shape, dtype=dtype or x.dtype)
+    def like(stream: Stream, x: Tensor, *args: Any, dtype: Any = None, **options: Any) -> Tensor:
+        out = torch.empty_like(x, dtype=dtype, memory_format=options.get("memory_format"))
+        return out.copy_(draw(stream, *args, x.shape, dtype=out.dtype))
+
+    return like
 
 
 def _gaussian(stream: Stream, mean: Any, std: Any = 1.0, size: Any = None, **options: Any) -> Tensor:

@@ -5,9 +5,16 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
-from rlkit.backends.tracing import History, Memory, OperationMode, StreamDraws, host_read_error, tracing
+from rlkit.backends.tracing import (
+    History,
+    Memory,
+    OperationMode,
+    StreamDraws,
+    host_read_error,
+    map_tensors,
+    tracing,
+)
 from rlkit.core.errors import CompileError
 from rlkit.core.random import Stream
 
@@ -29,7 +36,7 @@ class _OnFakes(OperationMode):
         if self._inspect and func.namespace == "aten":
             self._inspect(func, args, kwargs)
         if func is not torch.ops.aten.lift_fresh.default:
-            args, kwargs = tree_map_only(Tensor, self._fake, (args, kwargs))
+            args, kwargs = map_tensors(self._fake, (args, kwargs))
         return func(*args, **kwargs)
 
     def _fake(self, x: Tensor) -> Tensor:

@@ -112,6 +112,17 @@ def tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:
             yield from tensors_in(value)
 
 
+def map_tensors(change: Callable[[Tensor], Any], value: Any) -> Any:
+    """An operation's arguments or results, with each tensor changed."""
+    if isinstance(value, Tensor):
+        return change(value)
+    if isinstance(value, dict):
+        return {name: map_tensors(change, item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map_tensors(change, item) for item in value)
+    return value
+
+
 class Memory:
     """A tensor's storage, kept alive. It equals itself wherever it has moved, and any at the same address."""
 

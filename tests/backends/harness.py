@@ -81,15 +81,16 @@ def compiled(fn, stream=None):
 
 
 def assert_matches_eager(function, *args, tolerance=2e-5, runs=1):
-    """The results, their shapes and dtypes, and all the memory under the arguments."""
+    """The results, their shapes, strides and dtypes, and all the memory under the arguments."""
     reference = copy.deepcopy(args)
     for _ in range(runs):
         expected = tree_leaves(function(*reference))
     results = [torch.zeros_like(x) for x in expected]
 
     def step():
-        for result, value in zip(results, tree_leaves(function(*args)), strict=True):
+        for result, model, value in zip(results, expected, tree_leaves(function(*args)), strict=True):
             assert (value.shape, value.dtype) == (result.shape, result.dtype)
+            assert value.stride() == model.stride() or value.numel() <= 1
             result.copy_(value.detach())
 
     run = compiled(step).run

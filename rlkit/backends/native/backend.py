@@ -12,6 +12,7 @@ from rlkit.backends.native.fusion import fuse
 from rlkit.backends.native.graph import Graph
 from rlkit.backends.native.loop import Loop, Store
 from rlkit.backends.native.program import Program
+from rlkit.backends.native.strides import settle
 from rlkit.backends.native.table import StepError
 from rlkit.backends.native.tracer import trace
 from rlkit.backends.tracing import History
@@ -54,8 +55,11 @@ def _trace_alone(fn: Callable[[], None], stream: Stream) -> tuple[Graph, History
 
 def _fill_placeholders(graph: Graph) -> None:
     """Gives values to what a refused step has kept, as it may go on to run eagerly. Writes no state."""
+    kept = graph.outliving()
+    for contents in kept:
+        settle(graph, contents)
     loops = [loop for loop in graph.loops if loop.stores[0].place.buffer.storage is None]
-    for contents in graph.outliving():
+    for contents in kept:
         storage, at = contents.storage, Index.axis(0)
         if contents.buffer and storage.nbytes():
             target = Place(Buffer(storage.data_ptr(), storage.nbytes(), storage), torch.uint8, at)

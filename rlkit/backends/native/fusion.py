@@ -68,6 +68,12 @@ def _is_free(loop: Loop) -> bool:
     return expands and len(loop.nodes) == 3 and loop.nodes[0].op in ("add", "sub", "mul", "lt", "le")
 
 
+def _is_duplicate(loop: Loop) -> bool:
+    """Whether it copies a block of memory as it is, so that even a product can read the original."""
+    place, value = loop.merged.stores[0]
+    return value.op == "load" and value.data.at.terms == place.at.terms
+
+
 def _is_overwritten(producer: Loop, later: Iterable[Loop]) -> bool:
     return any(write.overlaps(read) for loop in later for write in loop.writes for read in producer.reads)
 
@@ -79,7 +85,7 @@ def _inlined(producer: Loop, reader: Loop) -> Loop | None:
     too_large = len(reader.nodes) + len(places) * len(producer.nodes) > _LARGEST
     if (repeats_work or too_large) and not _is_free(producer):
         return None
-    if reader.reduction and (reader.pinned or _is_strided(producer)):
+    if reader.reduction and ((reader.pinned and not _is_duplicate(producer)) or _is_strided(producer)):
         return None
     values = {}
     for place in places:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,6 +12,14 @@ from rlkit.backends.native.assembler import TYPES
 from rlkit.backends.native.expr import Buffer, Expr, Index, Place, axes, lift, load
 from rlkit.backends.native.loop import Loop, Reduction, Store
 from rlkit.core.errors import CompileError, UnsupportedOperationError
+
+
+class Order(NamedTuple):
+    """Where a buffer has the elements that the step sees one after another, as an array of `sizes`."""
+
+    dtype: torch.dtype
+    sizes: list[int]
+    strides: list[int]
 
 
 @dataclass(eq=False)
@@ -27,6 +35,8 @@ class Contents:
     """Whether it was made in the step from numbers alone. Only then are its bytes its value."""
     fill: tuple[torch.dtype, Any] | None = None
     """The one value of a constant that was made by filling."""
+    order: Order | None = None
+    """Set while the buffer has the elements in another order than the step sees."""
 
 
 class Graph:

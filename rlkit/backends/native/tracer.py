@@ -4,6 +4,7 @@ Each rule works out its own result's shape, which keeps torch's meta kernels, an
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor
 from rlkit.backends.draws import can_draw, draw, is_random
 from rlkit.backends.native.graph import Graph
 from rlkit.backends.native.lowering import RULES
+from rlkit.backends.native.strides import with_torchs_strides
 from rlkit.backends.tracing import (
     History,
     Memory,
@@ -52,6 +54,7 @@ class _Tracer(OperationMode):
         self.history = History(self._locate)
         self._stream = stream
         self._depth = 0
+        self._in_rule = False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -87,8 +90,20 @@ class _Tracer(OperationMode):
             for contents in inputs if op._schema.is_mutable else ():
                 contents.buffer = contents.fill = None
             return result
-        with self:
-            return self._lower(op, name, args, kwargs)
+        if can_draw(op):
+            with self:
+                return draw(self._stream, op, args, kwargs)
+        if self._in_rule:
+            return self._apply_rule(op, args, kwargs)
+        return with_torchs_strides(self.graph, op, args, kwargs, partial(self._apply_rule, op))
+
+    def _apply_rule(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        outer, self._in_rule = self._in_rule, True
+        try:
+            with self:
+                return self._lower(op, op.overloadpacket.__name__, args, kwargs)
+        finally:
+            self._in_rule = outer
 
     def _fill(self, op: Any, kind: str, args: Any, kwargs: dict[str, Any]) -> Tensor:
         if "out" in kwargs:
@@ -101,8 +116,6 @@ class _Tracer(OperationMode):
         return x
 
     def _lower(self, op: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
-        if can_draw(op):
-            return draw(self._stream, op, args, kwargs)
         if op.namespace == "aten":
             name = _OPERATORS.get(name, name)
             outputs = [argument.name for argument in op._schema.arguments if argument.is_out]
