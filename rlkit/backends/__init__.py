@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import Literal, Protocol
 
 from rlkit.backends.dry_run import check_traceable
+from rlkit.backends.tracing import refusing
 from rlkit.core.random import Stream
 
 __all__ = ["Backend", "BackendName", "Step", "check_traceable", "get_backend"]
@@ -18,7 +19,10 @@ class Step(Protocol):
         """Runs the step once. Look it up after `prepare` for the fastest call."""
 
     def prepare(self) -> None:
-        """Does the slow part of compiling now. Otherwise the first `run` does."""
+        """Does the slow part of compiling now. Otherwise the first `run` does.
+
+        Changes no tensor. Raises `CompileError` if the code cannot be loaded.
+        """
 
 
 class Backend(Protocol):
@@ -39,5 +43,7 @@ _CLASSES = {
 
 
 def get_backend(name: BackendName) -> Backend:
+    """Raises `CompileError`, with the reason, if the backend does not work on this system."""
     module, backend = _CLASSES[name]
-    return getattr(import_module(f"{__name__}.{module}"), backend)()
+    with refusing(f"The {name} backend cannot start"):
+        return getattr(import_module(f"{__name__}.{module}"), backend)()

@@ -13,6 +13,7 @@ from rlkit.backends.tracing import (
     StreamDraws,
     host_read_error,
     map_tensors,
+    refusing,
     tracing,
 )
 from rlkit.core.errors import CompileError
@@ -44,9 +45,10 @@ class _OnFakes(OperationMode):
 
 
 def _dry_run(fn: Callable[[], None], stream: Stream, inspect: Inspector | None) -> History:
-    from torch._subclasses.fake_tensor import DynamicOutputShapeException, FakeTensorMode
+    with refusing(f"Torch {torch.__version__} cannot check a step"):
+        from torch._subclasses.fake_tensor import DynamicOutputShapeException, FakeTensorMode
 
-    fakes = FakeTensorMode(allow_non_fake_inputs=True)
+        fakes = FakeTensorMode(allow_non_fake_inputs=True)
     mode = _OnFakes(fakes, inspect)
     with tracing():
         try:

@@ -15,7 +15,6 @@ from rlkit.backends.draws import can_draw, draw, is_random
 from rlkit.core.errors import CompileError, RlkitError
 from rlkit.core.random import Stream
 
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _HOST_READS = frozenset(
     {"item", "tolist", "numpy", "__array__", "__dlpack__", "__repr__", "__format__"}
     | {"__bool__", "__int__", "__float__", "__index__"}
@@ -33,12 +32,12 @@ class OperationMode(TorchDispatchMode):
     def expand(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """Runs a composite operation so that this mode sees its parts."""
         with self:
-            return op._op_dk(_COMPOSITE, *args, **kwargs)
+            return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
 
 
 @cache
 def is_composite(op: Any) -> bool:
-    return torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _COMPOSITE)
+    return torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "CompositeImplicitAutograd")
 
 
 def host_read_error(name: str) -> CompileError:
@@ -64,16 +63,22 @@ class _RefuseHostReads(TorchFunctionMode):
 
 
 @contextmanager
-def tracing() -> Iterator[None]:
-    """Turns whatever stops a step from running without values into a `CompileError`."""
+def refusing(what: str) -> Iterator[None]:
+    """Turns any error but rlkit's own into a `CompileError`, as when a private call of torch has moved."""
     try:
-        with _RefuseHostReads():
-            yield
+        yield
     except RlkitError:
         raise
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]
-        raise CompileError(f"The step cannot be traced: {type(error).__name__}: {reason}") from error
+        raise CompileError(f"{what}: {type(error).__name__}: {reason}") from error
+
+
+@contextmanager
+def tracing() -> Iterator[None]:
+    """Turns whatever stops a step from running without values into a `CompileError`."""
+    with refusing("The step cannot be traced"), _RefuseHostReads():
+        yield
 
 
 class StreamDraws(OperationMode):

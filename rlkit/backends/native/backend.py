@@ -3,19 +3,19 @@
 import gc
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 
 import torch
 
-from rlkit.backends.native import jit
 from rlkit.backends.native.expr import Buffer, Index, Place, load
 from rlkit.backends.native.fusion import fuse
 from rlkit.backends.native.graph import Graph
 from rlkit.backends.native.loop import Loop, Store
 from rlkit.backends.native.program import Program
 from rlkit.backends.native.strides import settle
-from rlkit.backends.native.table import StepError
 from rlkit.backends.native.tracer import trace
-from rlkit.backends.tracing import History
+from rlkit.backends.native.trial import require_pass
+from rlkit.backends.tracing import History, refusing
 from rlkit.core.errors import CompileError
 from rlkit.core.random import Stream
 
@@ -32,7 +32,8 @@ class NumbaStep:
 
     def prepare(self) -> None:
         if not self._prepared:
-            self.run, self._prepared = jit.load(self.program), True
+            with refusing("The numba backend cannot load the step's machine code"):
+                self.run, self._prepared = self.program.load(), True
 
 
 def _trace_alone(fn: Callable[[], None], stream: Stream) -> tuple[Graph, History]:
@@ -48,7 +49,8 @@ def _trace_alone(fn: Callable[[], None], stream: Stream) -> tuple[Graph, History
                 "Make the tensor beforehand and write to it in place, with `self.x.copy_(...)`."
             )
     except CompileError:
-        _fill_placeholders(graph)
+        with suppress(Exception):  # The first reason is the one to give.
+            _fill_placeholders(graph)
         raise
     return graph, history
 
@@ -65,14 +67,35 @@ def _fill_placeholders(graph: Graph) -> None:
             target = Place(Buffer(storage.data_ptr(), storage.nbytes(), storage), torch.uint8, at)
             value = load(Place(contents.buffer, torch.uint8, at))
             loops.append(Loop((storage.nbytes(),), (Store(target, value),)))
-    with suppress(StepError):
-        NumbaStep(Program(fuse(loops))).run()
+    if kept:
+        Program(fuse(loops)).load()()
+
+
+def _lower(fn: Callable[[], None], stream: Stream) -> Program:
+    graph, history = _trace_alone(fn, stream)
+    history.require_same(_trace_alone(fn, stream)[1])
+    return Program(fuse(graph.loops))
+
+
+@cache
+def _fault() -> str | None:
+    """Why the compiler cannot be trusted here."""
+    try:
+        require_pass(_lower)
+    except Exception as error:
+        return str(error) if isinstance(error, CompileError) else f"{type(error).__name__}: {error}"
+    return None
 
 
 class NumbaBackend:
     name = "numba"
 
+    def __init__(self) -> None:
+        if fault := _fault():
+            raise CompileError(
+                f"The numba backend failed its check with torch {torch.__version__} here: {fault}"
+            )
+
     def compile(self, fn: Callable[[], None], stream: Stream) -> NumbaStep:
-        graph, history = _trace_alone(fn, stream)
-        history.require_same(_trace_alone(fn, stream)[1])
-        return NumbaStep(Program(fuse(graph.loops)))
+        with refusing("The numba backend cannot compile the step"):
+            return NumbaStep(_lower(fn, stream))

@@ -1,16 +1,20 @@
 """A whole step: the source of one function, the table that it is called with, and its scratch memory."""
 
+import ctypes
 from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 
 import torch
 
+from rlkit.backends.native import jit
+from rlkit.backends.native.cache import cached
 from rlkit.backends.native.expr import Buffer, Expr
 from rlkit.backends.native.kernel import Address, Kernel
 from rlkit.backends.native.loop import Loop
-from rlkit.backends.native.table import ENTER, HEADER, REFUSE, Slot, Table, float_slot
+from rlkit.backends.native.table import ENTER, HEADER, REFUSE, Table, float_slot
 from rlkit.backends.native.target import host
 
-ENTRY = "step"
 _CACHE_LINE = 64
 
 
@@ -53,7 +57,7 @@ def _source(kernels: list[Kernel]) -> str:
                 f"define internal i1 @k{n}(ptr %table) nounwind {{\n{body}\n}}"
                 for body, n in functions.items()
             ),
-            f"define void @{ENTRY}(ptr %table) nounwind {{\nentry:",
+            f"define void @{jit.ENTRY}(ptr %table) nounwind {{\nentry:",
             *(ENTER, flush, *calls, restore, "ret void"),
             *("fail:", restore, REFUSE, "ret void\n}"),
         ]
@@ -100,10 +104,17 @@ class Program:
                 starts[buffer] = len(blocks), 0
                 blocks.append((buffer.storage, reach))
 
-        def slot(entry: Address | Expr) -> Slot:
+        def slot(entry: Address | Expr) -> jit.Slot:
             if isinstance(entry, Expr):
                 return float_slot(entry.data, entry.dtype)
             block, start = starts[entry.buffer]
             return block, start + entry.offset
 
         self.table = Table([slot(entry) for kernel in kernels for entry in kernel.slots], blocks)
+
+    def load(self) -> Callable[[], None]:
+        source, cpu = self.source, host().cpu
+        code = cached(f"{cpu} {jit.VERSION}\n{source}", lambda: jit.machine_code(source, cpu))
+        run = partial(jit.link(code, source, cpu), ctypes.byref(self.table.words))
+        run.owns = self.table  # type: ignore[attr-defined]
+        return run

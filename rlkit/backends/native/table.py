@@ -6,15 +6,13 @@ holds the GIL for the swap, as a step does from start to end, so one look on ent
 
 import ctypes
 import struct
-from collections.abc import Sequence
 from functools import cache
+from typing import Any
 
 import torch
 
+from rlkit.backends.native.jit import Slot, resolve
 from rlkit.core.errors import CompileError, RlkitError
-
-Slot = int | tuple[int, int]
-"""The bits of a float, or an address as the number of a block of memory and an offset into it."""
 
 HEADER = 5
 """Words before the slots: Python's call function, two objects for it, and the ends of the watched pairs."""
@@ -88,15 +86,16 @@ class Table:
     `blocks` are the storages, each with the number of its bytes that the step can reach.
     """
 
-    def __init__(self, slots: Sequence[Slot], blocks: Sequence[tuple[torch.UntypedStorage, int]]) -> None:
-        self.slots, self.blocks = slots, blocks
+    def __init__(self, slots: list[Slot], blocks: list[tuple[torch.UntypedStorage, int]]) -> None:
+        self._slots, self.blocks = slots, blocks
         watched = [storage._cdata + field for storage, _ in blocks for field in _fields()]
-        self._pairs = (ctypes.c_uint64 * (2 * len(watched)))()
+        self._pairs: Any = (ctypes.c_uint64 * (2 * len(watched)))()
         self._pairs[::2], self._pairs[1::2] = watched, [-1] * len(watched)
         first = ctypes.addressof(self._pairs)
         call = ctypes.cast(ctypes.pythonapi.PyObject_CallNoArgs, ctypes.c_void_p).value
-        header = call, id(_refuse), id(self), first, first + ctypes.sizeof(self._pairs)
-        self.words = (ctypes.c_uint64 * (HEADER + len(slots)))(*header)
+        header: Any = [call, id(_refuse), id(self), first, first + ctypes.sizeof(self._pairs)]
+        self.words: Any = (ctypes.c_uint64 * (HEADER + len(slots)))()
+        self.words[:HEADER] = header
 
     def __call__(self) -> None:
         # Read first: if a storage moves while the rest runs, the step sees it and calls again.
@@ -108,8 +107,13 @@ class Table:
                     f"A compiled step uses {reach:,} bytes of a storage that has been resized to {size:,}. "
                     "Give the storage its size back, or compile the step again."
                 )
-        self.words[HEADER:] = [x if isinstance(x, int) else starts[x[0]] + x[1] for x in self.slots]
+        self.words[HEADER:] = resolve(self._slots, starts)
         self._pairs[1::2] = seen
+
+    def copy(self) -> tuple[list[Slot], list[bytes]]:
+        """The slots and the memory, for `jit.run_on_copy`. There, no check of the step may fail."""
+        blocks = [ctypes.string_at(storage.data_ptr(), reach) for storage, reach in self.blocks]
+        return [*[0] * HEADER, *self._slots], blocks
 
 
 def float_slot(value: float, dtype: torch.dtype) -> int:

@@ -6,14 +6,18 @@ from functools import cache
 import llvmlite.binding as llvm
 import torch
 
+from rlkit.backends.native.jit import Cpu
+
 
 @dataclass(frozen=True)
 class Target:
-    triple: str
-    cpu: str
-    features: str
+    cpu: Cpu
     vector_bytes: int
     registers: int
+
+    @property
+    def triple(self) -> str:
+        return self.cpu[0]
 
     def lanes(self, dtype: torch.dtype) -> int:
         return self.vector_bytes // max(4, dtype.itemsize)
@@ -29,4 +33,4 @@ def host() -> Target:
     present = features.split(",")
     vector_bytes = 64 if "+avx512f" in present else 32 if "+avx" in present else 16
     registers = 16 if triple.startswith("x86") and vector_bytes < 64 else 32
-    return Target(triple, llvm.get_host_cpu_name(), features, vector_bytes, registers)
+    return Target((triple, llvm.get_host_cpu_name(), features), vector_bytes, registers)
