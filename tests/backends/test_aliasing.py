@@ -21,10 +21,9 @@ def _kernel(x):
 
 
 def _viewed(x):
-    try:
-        return x.view(-1, 1, 1, x.shape[-1])
-    except RuntimeError:
-        return x + 1
+    """A view that some strides allow. Others would make it raise."""
+    last = x.movedim(1, -1)
+    return last.view(-1, 1, 1, x.shape[1]) if last.is_contiguous() else x + 1
 
 
 # Each gives four axes, and is exact on small whole numbers.

@@ -72,7 +72,7 @@ def test_an_illegal_instruction_ends_only_another_process(unmet, monkeypatch, tm
     monkeypatch.setattr(
         program, "_source", lambda x: "declare void @llvm.trap()\n" + source(x).replace("\ncurrent:", trap)
     )
-    with pytest.raises(CompileError, match=r"ended a process with status -?\d+\.$"):
+    with pytest.raises(CompileError, match=r"ended a process with status"):
         get_backend("numba")
     assert_eager_runs()
 

@@ -94,20 +94,14 @@ def _as_kept(graph: Graph, x: Tensor) -> Tensor | None:
 
 def _eager_results(graph: Graph, op: Any, args: Any, kwargs: dict[str, Any], ours: Any) -> dict[int, Tensor]:
     """Torch's result for each of `ours`, by its id. No rule tells their strides as surely as a real run."""
+    value = int(any(word in op.name() for word in ("div", "mod", "remainder")))  # Zero is always an index.
 
-    def stand_in(x: Tensor, value: int) -> Tensor:
+    def stand_in(x: Tensor) -> Tensor:
         span = 1 + sum(max(0, size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
         if x is args[0] and span * x.itemsize > _LARGE_BYTES and graph.find(x).captured:
             return x  # Such as a replay that is indexed. An operation that writes to it has no new result.
         return torch.full([span], value, dtype=x.dtype, device="cpu").as_strided(x.shape, x.stride())
 
-    def run(value: int) -> Any:
-        stand_ins, options = map_tensors(lambda x: stand_in(x, value), (args, kwargs))
-        return op(*stand_ins, **options)
-
-    try:
-        theirs = run(0)  # Zero is always an index,
-    except RuntimeError:
-        theirs = run(1)  # but never a divisor.
+    theirs = op(*map_tensors(stand_in, args), **map_tensors(stand_in, kwargs))
     pairs = [(ours, theirs)] if isinstance(ours, Tensor) else zip(ours, theirs, strict=True)
     return {id(x): y for x, y in pairs if x is not None and y is not None and x.shape == y.shape}
