@@ -293,6 +293,13 @@ def _(m, name):
     )
 
 
+@case("max_pool2d_with_indices max_pool2d_with_indices_backward")
+def _(m, name):
+    x = m.tensor(shape=[*m.shape(1, 2), 7, 10], special=m.flag()).round()
+    options = m.pick(2, 3, (3, 2)), m.pick(None, 1, 2, 3), m.below(2), m.pick(1, 1, 2), m.flag()
+    return lambda *args: (with_gradients(F.max_pool2d)(*args), F.max_pool2d(*args, True)), x, *options
+
+
 @case("_softmax _softmax_backward_data _log_softmax _log_softmax_backward_data")
 def _(m, name):
     x = m.tensor()

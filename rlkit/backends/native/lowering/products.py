@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rlkit.backends.native.expr import axes
+from rlkit.backends.native.expr import axes, identity
 from rlkit.backends.native.graph import Graph
 from rlkit.backends.native.loop import Reduction
 from rlkit.backends.native.target import host
@@ -196,6 +196,44 @@ def _average_pool_backward(graph: Graph, grad: Tensor, x: Tensor, *options: Any)
     return out
 
 
+def _max_pool(
+    graph: Graph,
+    x: Tensor,
+    kernel: list[int],
+    stride: Any = (),
+    padding: Any = (0,),
+    dilation: Any = (1,),
+    ceil_mode: bool = False,
+) -> tuple[Tensor, Tensor]:
+    kernel, stride, padding, dilation = ((v * 2)[:2] for v in (kernel, stride or kernel, padding, dilation))
+    edges: list[int] = []
+    for n, size, step, pad, gap in zip(x.shape[-2:], kernel, stride, padding, dilation, strict=True):
+        reach = (size - 1) * gap + 1
+        last = (n + 2 * pad - reach + (step - 1) * ceil_mode) // step * step
+        last -= step * (last >= n + pad)  # No window starts beyond the image.
+        edges[:0] = pad, max(0, last + reach - n - pad)
+
+    def windows(image: Tensor, outside: float) -> Tensor:
+        image = torch.nn.functional.pad(image, edges, value=outside) if any(edges) else image
+        return _windows(image.reshape(-1, 1, *image.shape[-2:]), kernel, stride, dilation)[:, 0]
+
+    area, least = math.prod(x.shape[-2:]), identity("amax", x.dtype)
+    values, places = windows(x, least), windows(torch.arange(area).view(x.shape[-2:]), area)
+    best, index = x.new_full(values.shape[:3], least), places.amin((-2, -1))
+    for row, column in itertools.product(*map(range, kernel)):
+        value = values[..., row, column]
+        wins = (value > best) | value.isnan()
+        best, index = torch.where(wins, value, best), torch.where(wins, places[..., row, column], index)
+    shape = *x.shape[:-2], *best.shape[-2:]
+    return best.view(shape), index.view(shape)
+
+
+def _max_pool_backward(graph: Graph, grad: Tensor, x: Tensor, *options: Any) -> Tensor:
+    out = x.new_zeros(x.shape)
+    out.flatten(-2).scatter_add_(-1, options[-1].flatten(-2), grad.flatten(-2))
+    return out
+
+
 RULES: dict[str, Callable[..., Any]] = {
     "mm": _mm,
     "bmm": _mm,
@@ -205,6 +243,8 @@ RULES: dict[str, Callable[..., Any]] = {
     "dot": lambda graph, a, b: _mm(graph, a.unsqueeze(0), b.unsqueeze(1)).view(()),
     "avg_pool2d": lambda graph, *args: _pooling_windows(*args).mean([-2, -1]),
     "avg_pool2d_backward": _average_pool_backward,
+    "max_pool2d_with_indices": _max_pool,
+    "max_pool2d_with_indices_backward": _max_pool_backward,
     "convolution": _convolution,
     "convolution_backward": _convolution_backward,
 }
