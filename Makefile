@@ -1,18 +1,23 @@
 PYTHON ?= python3
 VENV ?= .venv
 PEERS ?= .venv-peers
+LOWEST ?= .venv-lowest
+PYTEST_ARGS ?= -q -n 2
 TORCH := torch==2.13.0
 BIN := $(VENV)/bin
 PLUGINS := $(wildcard plugins/*/pyproject.toml)
 INSTALL_PLUGINS := $(addprefix -e ./,$(dir $(PLUGINS)))
 
-.PHONY: demo test lint docs bench
+.PHONY: demo test test-lowest lint docs bench
 
 demo: $(VENV)/.installed
 	$(BIN)/rlkit train CartPole-v1 --seed 0 --eval-every 5000 --stop-at 500
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest $(PYTEST_ARGS)
+
+test-lowest: $(LOWEST)/.installed
+	$(LOWEST)/bin/pytest $(PYTEST_ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -34,6 +39,13 @@ $(VENV)/.installed: pyproject.toml $(PLUGINS)
 
 $(VENV)/.installed-dev: $(VENV)/.installed
 	$(BIN)/pip install -q -e ".[dev]"
+	touch $@
+
+# Pip cannot choose the lowest versions, and uv keeps what is installed unless it is told to upgrade.
+$(LOWEST)/.installed: pyproject.toml $(PLUGINS)
+	$(PYTHON) -m venv $(LOWEST)
+	$(LOWEST)/bin/pip install -q uv
+	$(LOWEST)/bin/uv pip install -q --python $(LOWEST) --upgrade --resolution lowest-direct -e ".[dev]" $(INSTALL_PLUGINS)
 	touch $@
 
 $(PEERS)/.installed: benchmarks/peers.txt
