@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 from rlkit.core.errors import CheckpointError
-from rlkit.core.files import atomic_write
+from rlkit.core.files import atomic_write, open_detached
 from rlkit.core.state import DTYPE_NAMES, Prefix
 
 FORMAT = 2
@@ -35,12 +35,12 @@ _CODES = {dtype: code for code, dtype in _DTYPES.items()}
 
 
 class Archive:
-    """A verified file. It stays open, so its arrays can be read even after the path is replaced."""
+    """A verified file. Its arrays stay on disk, and can be read even after the path is replaced or deleted."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.name = os.fspath(path)
         try:
-            self._file = open(path, "rb", buffering=0)  # noqa: SIM115
+            self._file = open_detached(path)
         except OSError as error:
             raise CheckpointError(f"cannot read {self.name}: {error.strerror}") from None
         self.close = weakref.finalize(self, self._file.close)
@@ -61,7 +61,7 @@ class Archive:
         size, length = self._stamp[0], int.from_bytes(self._file.read(8), "little")
         if length > min(size - 8, MAX_HEADER_BYTES):
             raise ValueError("no header")
-        header = json.loads(self._file.read(length))
+        header = json.loads(self._bytes(8, length))
         self.version = version = int(header["__metadata__"]["rlkit-format"])
         intact = self._is_intact(size - _DIGEST_BYTES)
         if version > FORMAT:
@@ -89,7 +89,11 @@ class Archive:
         digest = hashlib.sha256()
         for chunk in self.chunks(0, length):
             digest.update(chunk)
-        return digest.digest() == self._file.read(_DIGEST_BYTES)
+        return digest.digest() == self._bytes(length, _DIGEST_BYTES)
+
+    def _bytes(self, start: int, length: int) -> bytearray:
+        self.read_into(start, memoryview(data := bytearray(length)))
+        return data
 
     def chunks(self, start: int, length: int) -> Iterator[memoryview]:
         """Each chunk is overwritten by the next."""
@@ -100,11 +104,16 @@ class Archive:
             yield chunk
 
     def read_into(self, start: int, memory: memoryview) -> None:
-        self._file.seek(start)
-        while memory and (count := self._file.readinto(memory)):
-            memory = memory[count:]
+        while memory and (count := self._read_some(start, memory)):
+            start, memory = start + count, memory[count:]
         if memory or self._current_stamp() != self._stamp:
             raise CheckpointError(f"{self.name} was changed while it was open. Load it again")
+
+    def _read_some(self, start: int, memory: memoryview) -> int:
+        if hasattr(os, "preadv"):  # Forked processes share the file's position, so none may rely on it.
+            return os.preadv(self._file.fileno(), [memory[: 2**30]], start)
+        self._file.seek(start)
+        return int(self._file.readinto(memory))
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """Wording that several commands share."""
 
+import os
+import re
 import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,11 +13,28 @@ from rlkit.core.wording import format_return
 if TYPE_CHECKING:
     from rlkit.agent.evaluation import Evaluation
 
+ON_WINDOWS = os.name == "nt"
+
 
 def command(*words: str | Path) -> str:
     """An rlkit command line that is safe to paste into a shell."""
-    texts = [f"./{word}" if isinstance(word, Path) and str(word)[0] == "-" else str(word) for word in words]
-    return shlex.join(["rlkit", *texts])
+    return shell_line("rlkit", *words)
+
+
+def shell_line(*words: str | Path) -> str:
+    return " ".join(_quoted(_typed(word) if isinstance(word, Path) else word) for word in words)
+
+
+def _typed(path: Path) -> str:
+    """With forward slashes, which every shell leaves alone, and not to be taken for an option."""
+    return f"./{path.as_posix()}" if str(path)[0] == "-" else path.as_posix()
+
+
+def _quoted(word: str) -> str:
+    if not ON_WINDOWS or re.search(r'[$`"%]', word):  # Only single quotes keep PowerShell from these.
+        return "'{}'".format(word.replace("'", "''")) if ON_WINDOWS else shlex.quote(word)
+    # Double quotes are the only ones that cmd and PowerShell both know.
+    return word if re.fullmatch(r"[\w+=:./-]+", word) else '"{}"'.format(re.sub(r"(\\+)$", r"\1\1", word))
 
 
 def arguments(context: typer.Context) -> list[str]:

@@ -1,6 +1,5 @@
 """`rlkit plugins list`, `new` and `check`."""
 
-import shlex
 import textwrap
 from collections import Counter
 from importlib.util import find_spec
@@ -10,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from rlkit.cli.messages import command
+from rlkit.cli.messages import command, shell_line
 from rlkit.core.errors import PluginError
 from rlkit.scaffold import EXAMPLES, write_plugin
 
@@ -50,7 +49,9 @@ def new(
     for path in write_plugin(name, slots or ["target"], folder):
         print(f"Wrote {path}")
     # Without a slash in it, pip would take the folder for a name to fetch.
-    install = shlex.join(["pip", "install", "-e", f"{'' if folder.is_absolute() else './'}{folder}[test]"])
+    install = shell_line(
+        "pip", "install", "-e", f"{'./' * (not folder.is_absolute())}{folder.as_posix()}[test]"
+    )
     print(f"Next:\n  {install}\n  {command('plugins', 'check', name)}")
 
 

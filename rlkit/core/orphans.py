@@ -12,6 +12,8 @@ import psutil
 def follow_parent(pid: int) -> None:
     """Leave Ctrl-C to the parent, and exit when it is gone, even by SIGKILL."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if hasattr(signal, "SIGBREAK"):  # Ctrl-Break, on Windows.
+        signal.signal(signal.SIGBREAK, signal.SIG_IGN)
 
     def watch() -> None:
         with suppress(psutil.NoSuchProcess):

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Self
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
-from rlkit.core.files import atomic_write
+from rlkit.core.files import OPEN_FILES_ARE_LOCKED, atomic_write
+from rlkit.runs.episodes import waiting_rows_of
 from rlkit.runs.errors import RunError, RunExistsError, accessing
 from rlkit.runs.plan import Plan
 from rlkit.specs.files import MAX_BYTES, explain
@@ -31,6 +32,7 @@ class RunFolder:
         self.curve = self.path / "curve.png"
         self.tensorboard = self.path / "tensorboard"
         self._products = [self.checkpoint, self.best, self.episodes, self.curve, self.spec]
+        self._products.append(waiting_rows_of(self.episodes))
         self._lock = self.path / ".lock"
         self._made = [folder for folder in (self.path, *self.path.parents) if not os.path.lexists(folder)]
         """The folders that a run which fails to start must not leave behind, innermost first."""
@@ -100,9 +102,11 @@ class RunFolder:
                 self.path.mkdir(parents=True, exist_ok=True)
                 held.enter_context(self.locked())
                 self.require_vacant(overwrite)
-                on_failure.callback(staged.unlink, missing_ok=True)
                 if not self.plan.exists():
                     on_failure.callback(self._lock.unlink, missing_ok=True)
+                    if OPEN_FILES_ARE_LOCKED:
+                        on_failure.callback(held.close)
+                on_failure.callback(staged.unlink, missing_ok=True)
                 agent.save(staged)
                 for file in self._products:
                     file.unlink(missing_ok=True)

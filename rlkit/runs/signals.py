@@ -11,7 +11,7 @@ from typing import Any, Self
 from rlkit.agent.agent import Agent
 from rlkit.agent.callbacks import Callback
 
-_KINDS = (signal.SIGINT, signal.SIGTERM)
+_KINDS = [kind for kind in signal.Signals if kind.name in ("SIGINT", "SIGTERM", "SIGBREAK")]
 _ECHO_SECONDS = 0.5
 _PATIENCE_SECONDS = 3.0
 

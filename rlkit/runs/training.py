@@ -50,7 +50,7 @@ class Recorder(Callback):
     def on_end(self, agent: Agent, failed: bool) -> None:
         if failed:
             with suppress(RunError):  # The first error is the one to report.
-                self._log.flush()
+                self._log.flush(to_disk=True)
 
     def save(self, agent: Agent) -> None:
         if agent.num_timesteps == self.saved_step:

@@ -73,7 +73,7 @@ def filming(path: Path, fps: float) -> Iterator[Callable[[Any], None]]:
             source = f"-f rawvideo -pix_fmt rgb24 -s {shape[1]}x{shape[0]} -r {rate:g} -i -".split()
             command = [get_ffmpeg_exe(), "-v", "error", *source, *_ENCODINGS[suffix], str(draft)]
             encoder = cleanup.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0))
-        with suppress(BrokenPipeError):  # Its exit code tells.
+        with suppress(OSError):  # If it has ended, its exit code tells.
             encoder.stdin.write(frame.tobytes())
 
     with ExitStack() as cleanup:

@@ -1,10 +1,11 @@
 """Saving, loading and resuming. RLKIT_FULL=1 runs every case of the sampled tests."""
 
+import copy
 import hashlib
 import json
 import os
+import pickle
 import random
-import resource
 import signal
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from typing import Literal
 
 import gymnasium
 import numpy as np
+import psutil
 import pytest
 import safetensors.numpy
 import torch
@@ -23,9 +25,11 @@ import torch
 import rlkit
 from rlkit import parts
 from rlkit.checkpoint.archive import Archive, write_archive
+from rlkit.core import files
 from tests.agent.toys import CHAIN_Q, Chain, same_weights, small_spec, table_spec
 
 FULL = bool(os.environ.get("RLKIT_FULL"))
+forks = pytest.mark.skipif(not hasattr(os, "fork"), reason="Windows cannot fork")
 
 
 def trained(env="CartPole-v1", spec=None, steps=40, **options):
@@ -175,6 +179,57 @@ def test_damage_anywhere_is_detected_and_names_the_file(saved):
             load(saved)
 
 
+@pytest.fixture
+def as_on_windows(monkeypatch):
+    """A file that this process has open cannot be replaced."""
+
+    def replace(draft, target, replace=os.replace):
+        if str(target) in [file.path for file in psutil.Process().open_files()]:
+            raise PermissionError(13, "Access is denied")
+        replace(draft, target)
+
+    if not files.OPEN_FILES_ARE_LOCKED:
+        monkeypatch.setattr(files, "OPEN_FILES_ARE_LOCKED", True)
+        monkeypatch.setattr(os, "replace", replace)
+    monkeypatch.setattr(files, "_PATIENCE_SECONDS", 0.5)
+
+
+def test_on_windows_a_loaded_agent_keeps_its_replay_whatever_becomes_of_its_file(saved, as_on_windows):
+    agents = [load(saved)]
+    agents[0].save(saved)
+    agents += [load(saved), copy.deepcopy(agents[0]), pickle.loads(pickle.dumps(agents[0]))]
+    trained(steps=5).save(saved)
+    saved.unlink()
+    unbroken = trained(steps=60)
+    assert all(same_weights(agent.learn(20), unbroken) for agent in agents)
+
+
+def test_on_windows_a_save_waits_for_a_reader_and_names_one_that_stays(saved, as_on_windows, monkeypatch):
+    agent = trained(steps=45)
+    with saved.open("rb") as reader:
+        with pytest.raises(parts.CheckpointError, match="another program has it open"):
+            agent.save(saved)
+        assert list(saved.parent.iterdir()) == [saved]
+        monkeypatch.setattr(time, "sleep", lambda _: reader.close())
+        agent.save(saved)
+    assert load(saved).num_timesteps == 45
+
+
+@forks
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_forked_processes_that_share_a_loaded_file_each_read_their_own_part(tmp_path):
+    write_archive(tmp_path / "file", [np.zeros(8), np.ones(8)])
+    arrays, child = Archive(tmp_path / "file").tree, os.fork()
+    is_right = False
+    try:
+        is_right = all((arrays[bool(child)].read() == bool(child)).all() for _ in range(20_000))
+    finally:
+        if not child:
+            os._exit(not is_right)
+    assert (is_right, os.waitpid(child, 0)[1]) == (True, 0)
+
+
+@pytest.mark.skipif(files.OPEN_FILES_ARE_LOCKED, reason="on Windows, the agent has a copy")
 def test_a_file_overwritten_in_place_after_loading_is_not_misread(saved):
     agent = load(saved)
     saved.write_bytes(bytes(saved.stat().st_size + 1))
@@ -184,6 +239,7 @@ def test_a_file_overwritten_in_place_after_loading_is_not_misread(saved):
 
 @contextmanager
 def disk_with_room_for(size):
+    resource = pytest.importorskip("resource", reason="Windows cannot limit the size of a file")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
     try:
@@ -200,6 +256,7 @@ def test_a_full_disk_leaves_the_previous_checkpoint_and_no_litter(saved):
     assert load(saved).num_timesteps == 40
 
 
+@forks
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_kill_during_a_save_leaves_the_previous_checkpoint(tmp_path):
     agent, path, rng = (
@@ -226,7 +283,9 @@ def test_a_kill_during_a_save_leaves_the_previous_checkpoint(tmp_path):
     assert list(tmp_path.iterdir()) == [path]
 
 
-def test_a_replay_is_saved_and_loaded_without_a_second_copy(tmp_path):
+@pytest.mark.parametrize("locking", {True, files.OPEN_FILES_ARE_LOCKED})
+def test_a_replay_is_saved_and_loaded_without_a_second_copy(tmp_path, monkeypatch, locking):
+    monkeypatch.setattr(files, "OPEN_FILES_ARE_LOCKED", locking)
     source, destination = torch.ones(16 * 2**20), torch.zeros(16 * 2**20)
     tracemalloc.start()
     write_archive(tmp_path / "big", {"replay": source})

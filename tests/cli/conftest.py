@@ -54,7 +54,8 @@ def spawn():
     def start(options, fault):
         command = [sys.executable, "-m", "rlkit", *shlex.split(f"train hallway:Hallway-v0 {QUICK} {options}")]
         environment = {**os.environ, "HALLWAY_FAULT": fault}
-        options = {"env": environment, "stdout": subprocess.PIPE, "text": True, "process_group": 0}
+        options = {"env": environment, "stdout": subprocess.PIPE, "text": True}
+        options |= {"process_group": 0} if os.name == "posix" else {}
         processes.append(subprocess.Popen(command, **options))
         return processes[-1]
 
@@ -67,7 +68,9 @@ def spawn():
 @pytest.fixture
 def files():
     """What a folder holds, by name."""
-    return lambda folder: {file.name: file.read_bytes() for file in Path(folder).iterdir()}
+    return lambda folder: {
+        file.name: file.read_bytes() for file in Path(folder).glob("*") if file.name != ".lock"
+    }
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
+import psutil
 
 LENGTH = 5
 
@@ -50,6 +51,8 @@ def commit(fault):
         for _ in range(120):
             with suppress(BaseException if fault == "stubborn" else Exception):
                 time.sleep(1)
+    if fault == "kill":
+        psutil.Process().kill()
     signal.raise_signal(signal.Signals[fault])
     return -1.0
 

@@ -1,4 +1,3 @@
-import signal
 import time
 from pathlib import Path
 
@@ -6,7 +5,8 @@ import numpy as np
 import pytest
 
 from rlkit import Agent
-from rlkit.runs.episodes import EpisodeLog
+from rlkit.cli import messages
+from rlkit.runs.episodes import EpisodeLog, read_episodes
 
 pytestmark = pytest.mark.usefixtures("no_curves")
 RESUME = "train hallway:Hallway-v0 --resume"
@@ -52,9 +52,10 @@ def test_a_resumed_run_stops_at_its_return_where_an_unbroken_one_does(train, rlk
 
 
 def test_a_run_killed_before_its_first_checkpoint_resumes(train, rlkit, spawn):
-    process = spawn("--steps 300 --out killed", "SIGKILL@130")
+    process = spawn("--steps 300 --out killed", "kill@130")
     train("--steps 300 --out whole")
-    assert process.wait() == -signal.SIGKILL
+    assert process.wait() != 0
+    assert Agent.load("killed/agent.rlkit").num_timesteps == 0
     rlkit(f"{RESUME} killed")
     assert_same_run("whole", "killed")
 
@@ -141,3 +142,35 @@ def test_a_resume_that_cannot_be_changes_nothing(train, rlkit, files):
     assert "not 'Taxi-v4'" in rlkit("train Taxi-v4 --resume run", 1).err
     assert "'gpu'" in rlkit(f"{RESUME} run --steps 200 --backend gpu", 1).err
     assert files("run") == before
+
+
+@pytest.mark.parametrize("closed_at", [150, 1000])
+def test_a_run_goes_on_while_a_spreadsheet_locks_its_log_and_loses_no_row(
+    train, rlkit, monkeypatch, closed_at
+):
+    train("--steps 300 --out whole")
+    saved, save, open_file = [0], Agent.save, Path.open
+
+    def locking(path, mode="r", *arguments, **options):
+        if mode == "ab" and saved[-1] < closed_at:
+            raise PermissionError(13, "Permission denied")
+        return open_file(path, mode, *arguments, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            Agent, "save", lambda agent, path: saved.append(agent.num_timesteps) or save(agent, path)
+        )
+        patch.setattr(Path, "open", locking)
+        train("--steps 200 --checkpoint-every 50 --out parts")
+    assert (
+        len(read_episodes(Path("parts/episodes.csv"))["step"]) == Agent.load("parts/agent.rlkit").num_episodes
+    )
+    rlkit(f"{RESUME} parts --steps 300")
+    assert_same_run("whole", "parts")
+    assert not list(Path("parts").glob(".waiting*"))
+
+
+def test_a_command_for_windows_has_only_quotes_that_its_shells_know(monkeypatch):
+    monkeypatch.setattr(messages, "ON_WINDOWS", True)
+    line = messages.command("play", Path("runs", "pole-1"), Path("my runs", "a&b"), "size=[1,2]", "$it's")
+    assert line == """rlkit play runs/pole-1 "my runs/a&b" "size=[1,2]" '$it''s'"""
