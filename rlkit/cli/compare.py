@@ -9,14 +9,22 @@ from rlkit.cli import options
 from rlkit.cli.options import count_option
 
 Steps = Annotated[int, count_option(help="Environment steps in each run.")]
-Out = Annotated[Path, typer.Option(metavar="DIR", help="Where results go. Runs that it holds are skipped.")]
+Out = Annotated[Path, typer.Option(metavar="DIR", help="Where results go.")]
+Reuse = Annotated[
+    bool | None,
+    typer.Option(
+        "--reuse/--no-reuse",
+        help="Take the runs that --out holds. By default, only to finish this command after it was cut short.",
+    ),
+]
 Points = Annotated[int, count_option(help="Evaluations in each run. The last is its score.")]
 Episodes = Annotated[int, count_option(help="Greedy episodes in each evaluation.")]
 MaxSteps = Annotated[int | None, count_option(help="Cut an evaluation episode here.")]
 Copies = Annotated[int | None, count_option(help="Copies of the env that each run steps together.")]
 Device = Annotated[str, typer.Option(metavar="NAME", help="cpu or cuda.")]
 Workers = Annotated[
-    int | None, count_option(help="Processes; by default one for each CPU. 0 runs in this one.", least=0)
+    int | None,
+    count_option(help="Processes; by default one for each CPU, if they fit. 0 runs in this one.", least=0),
 ]
 Ray = Annotated[
     str | None,
@@ -27,7 +35,7 @@ Quiet = Annotated[bool, typer.Option("--quiet", help="Show no progress.")]
 
 def shared_arguments(given: dict[str, Any]) -> dict[str, Any]:
     """The arguments that `rlkit.compare` and `rlkit.tune` both take, from a command's own."""
-    same = "steps out points episodes max_steps n_envs wrappers eval_env device backend workers ray"
+    same = "steps out reuse points episodes max_steps n_envs wrappers eval_env device backend workers ray"
     return {name: given[name] for name in same.split()} | {
         "env_kwargs": options.parse_arguments(given["env_arguments"]),
         "eval_env_kwargs": options.parse_arguments(given["eval_env_arguments"], "--eval-env-arg"),
@@ -51,6 +59,7 @@ def compare(
         float | None, typer.Option(metavar="RETURN", help="Time each run to this; by default the env's own.")
     ] = None,
     out: Out = Path("runs/compare"),
+    reuse: Reuse = None,
     points: Points = 20,
     episodes: Episodes = 10,
     max_steps: MaxSteps = None,

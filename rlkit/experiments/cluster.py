@@ -2,17 +2,18 @@
 
 import logging
 import os
+import re
 import socket
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from importlib.util import find_spec
 from typing import Any
 from urllib.parse import urlsplit
 
 from rlkit.core.errors import SpecError
-from rlkit.experiments.packed_run import PackedRun, carry_out_packed
+from rlkit.experiments.packed_run import Packer, carry_out_packed
 from rlkit.experiments.pools import CRASHED
-from rlkit.experiments.run import Result
+from rlkit.experiments.run import Result, Run
 
 _CONNECT_SECONDS = 10
 
@@ -24,7 +25,7 @@ class Cluster:
         self._endpoint = None if self._address == "auto" else _endpoint_of(self._address)
         if find_spec("ray") is None:
             raise SpecError('Ray is not installed. In a clone of rlkit, run: pip install ".[ray]"')
-        self._pending: dict[Any, PackedRun] = {}
+        self._pending: dict[Any, str] = {}
         self._owns_connection = False
 
     def _connect(self) -> None:
@@ -34,8 +35,13 @@ class Cluster:
             if self._endpoint:  # Ray would try a dead address for many minutes.
                 socket.create_connection(self._endpoint, _CONNECT_SECONDS).close()
             ray.init(self._address, logging_level=logging.WARNING)
-        except ray.exceptions.RayError as error:  # Such as a missing token.
-            raise SpecError(f"cannot join the Ray cluster at {self._address}: {error}") from error
+        except (ray.exceptions.RayError, RuntimeError, ValueError, ConnectionAbortedError) as error:
+            # Ray's client passes on the whole traceback of the server.
+            reason = " ".join(re.sub(r"(?s).*\n(?=\w+Error: )", "", str(error)).split())[:400]
+            advice = ". Install the cluster's versions of Ray and Python here" * ("version" in reason.lower())
+            raise SpecError(
+                f"cannot join the Ray cluster at {self._address}: {reason.rstrip('.')}{advice}"
+            ) from error
         except OSError as error:
             raise SpecError(
                 f"no Ray cluster answers at {self._address} ({error.strerror or error}). "
@@ -43,16 +49,17 @@ class Cluster:
             ) from error
         self._owns_connection = True
 
-    def map(self, jobs: Sequence[PackedRun]) -> Iterator[tuple[PackedRun, Result]]:
+    def map(self, runs: Mapping[str, Run]) -> Iterator[tuple[str, Result]]:
         import ray
 
         if not ray.is_initialized():
             self._connect()
         # One retry, because on a cluster a death is often the machine's and not the run's.
         task = ray.remote(num_cpus=1, max_retries=1)(carry_out_packed)
-        for job in jobs:
-            gpus = int(job.run.procedure.device == "cuda")
-            self._pending[task.options(num_gpus=gpus).remote(job.pack())] = job
+        packer = Packer()
+        for key, run in runs.items():
+            gpus = int(run.procedure.device == "cuda")
+            self._pending[task.options(num_gpus=gpus).remote(packer.pack(run))] = key
         while self._pending:
             (ended,), _ = ray.wait(list(self._pending))
             try:

@@ -32,6 +32,7 @@ def compare(
     steps: int | Mapping[str, int],
     seeds: int | Iterable[int] = 10,
     out: str | os.PathLike[str] = "runs/compare",
+    reuse: bool | None = None,
     threshold: float | Mapping[str, float] | None = None,
     points: int = 20,
     episodes: int = 10,
@@ -50,7 +51,7 @@ def compare(
 ) -> Comparison:
     """Train every spec on every env with every seed, and write the tables and curves to `out`.
 
-    Runs that `out` already holds are not run again. A run that fails is listed in `failures`.
+    A run that fails is listed in `failures`.
 
     Args:
         specs: Presets, files or specs; or a dict of them by the names to show. A function from an observation
@@ -58,6 +59,8 @@ def compare(
         envs: Ids or functions that make an env; or a dict of them by name.
         steps: The length of each run; or a dict of lengths by the envs' names.
         seeds: A count, or the seeds themselves.
+        reuse: Whether to take the runs that `out` holds, which is right only if no code or data behind them
+            has changed. By default, only to finish the same command after it was cut short.
         threshold: The return to time each run to; or a dict by env. By default the env's `reward_threshold`.
         points: How many times each run is evaluated. The last evaluation is its score.
         episodes: Greedy episodes in each evaluation.
@@ -68,7 +71,8 @@ def compare(
         eval_env: An id or a function on which runs are scored, in the same wrappers; or a dict by env.
         eval_env_kwargs: Its arguments. With no `eval_env`, they change those of the env itself.
         device: `cpu` or `cuda`.
-        workers: Processes, each with one thread. By default one for each CPU; 0 runs in this process.
+        workers: Processes, each with one thread. By default one for each CPU, or as many as memory holds.
+            0 runs in this process.
         ray: The address of a running Ray cluster, in place of `workers`.
     """
     named_specs = arguments.named_specs(specs)
@@ -82,7 +86,7 @@ def compare(
         env: arguments.require_threshold(value)
         for env, value in arguments.for_each_env("threshold", threshold, named_envs, required=False).items()
     }
-    with Runner(out, workers, ray, progress_bar) as runner:
+    with Runner(out, reuse, workers, ray, progress_bar) as runner:
         return run_comparison(runner, named_specs, named_envs, chosen, procedures, thresholds)
 
 
@@ -96,7 +100,7 @@ def run_comparison(
 ) -> Comparison:
     # Seed by seed, so that a spec that cannot run shows at once.
     runs = {
-        (env, spec, seed): Run(specs[spec], envs[env], seed, procedures[env])
+        (env, spec, seed): Run(specs[spec], envs[env], seed, procedures[env], names=(env, spec))
         for seed in seeds
         for env in envs
         for spec in specs

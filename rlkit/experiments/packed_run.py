@@ -2,53 +2,76 @@
 
 import pickle
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import sysconfig
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from types import ModuleType
 
 import cloudpickle
 import gymnasium
 import torch
+from gymnasium.envs.registration import EnvSpec
 from threadpoolctl import threadpool_limits
 
-from rlkit.checkpoint.contents import versions_for
 from rlkit.core.errors import SpecError
-from rlkit.engine import AgentSpec
-from rlkit.experiments.fingerprint import Fingerprint
+from rlkit.core.memory import sharing_memory
+from rlkit.experiments.kept_runs import loaded_files
 from rlkit.experiments.run import Result, Run, carry_out
 
 
-def _versions_of(run: Run) -> dict[str, str]:
-    return versions_for(run.spec if isinstance(run.spec, AgentSpec) else AgentSpec())
+class Packer:
+    """A run's code may make any env that is registered here, so all of them travel with it."""
 
+    def __init__(self) -> None:
+        self._loose = _loose_modules()
+        self._registry: list[bytes] = []
+        with _sending_whole(self._loose):
+            for spec in list(gymnasium.registry.values()):
+                with suppress(Exception):  # An env that no run makes must not stop them.
+                    self._registry.append(cloudpickle.dumps(self._portable(spec)))
 
-class PackedRun:
-    def __init__(self, run: Run) -> None:
-        self.run, self._versions = run, _versions_of(run)
-        self._fingerprint = Fingerprint((run, self._versions))
-        self.key = self._fingerprint.digest[:32]
-        """The same for two runs only if they would give the same result."""
-
-    def pack(self) -> bytes:
-        with _sending_whole(self._fingerprint.modules):
+    def pack(self, run: Run) -> bytes:
+        ids = [recipe.env for recipe in (run.task.env, run.task.eval_env) if isinstance(recipe.env, str)]
+        own = {name: self._portable(gymnasium.registry[name]) for name in ids}
+        with _sending_whole(self._loose):
             try:
-                return cloudpickle.dumps((self.run, self._versions, self._fingerprint.envs))
+                return pickle.dumps((self._registry, cloudpickle.dumps((run, run.versions, own))))
             except (TypeError, ValueError, pickle.PicklingError) as error:
                 raise SpecError(
                     f"a part, env function, baseline or probe cannot be sent to a worker: {error}. Make that "
                     "object inside the function, or pass workers=0 to run in this process"
                 ) from error
 
+    def _portable(self, spec: EnvSpec) -> EnvSpec:
+        """With the user's own class in place of its name, which may mean nothing in another process."""
+        module, _, name = str(spec.entry_point).partition(":")
+        if module != "__main__" and module not in self._loose:
+            return spec
+        return replace(spec, entry_point=getattr(sys.modules[module], name, spec.entry_point))
 
-def carry_out_packed(packed: bytes) -> Result:
+
+def carry_out_packed(packed: bytes, crowding: Mapping[str, range] | None = None) -> Result:
     """What a worker does."""
+    registry, pickled_run = pickle.loads(packed)
+    # A package that is imported here registers its envs again.
+    warnings.filterwarnings("ignore", ".*Overriding environment")
+    for pickled in registry:
+        with suppress(Exception):
+            spec = pickle.loads(pickled)
+            gymnasium.registry[spec.id] = spec
     try:
-        run, versions, envs = pickle.loads(packed)
-        if (installed := _versions_of(run)) != versions:
-            raise SpecError(f"a worker has {installed}, but the run needs {versions}. Install the same there")
+        run, versions, own = pickle.loads(pickled_run)
+        if run.versions != versions:
+            raise SpecError(
+                f"a worker has {run.versions}, but the run needs {versions}. Install the same there"
+            )
     except Exception as error:
         return Result.of_error(error)
-    gymnasium.registry.update(envs)
-    return carry_out_on_one_thread(run)
+    gymnasium.registry.update(own)
+    with sharing_memory(crowding or {}):
+        return carry_out_on_one_thread(run).model_copy(update={"files": loaded_files()})
 
 
 def carry_out_on_one_thread(run: Run) -> Result:
@@ -62,16 +85,30 @@ def carry_out_on_one_thread(run: Run) -> Result:
         torch.set_num_threads(threads)
 
 
+def _loose_modules() -> dict[str, ModuleType]:
+    """A single file beside a script is not on a cluster's nodes, so its code travels. A package's does not."""
+    standard, loose = sysconfig.get_path("stdlib"), {}
+    for name, module in list(sys.modules.items()):
+        facts = vars(module) if type(module) is ModuleType else {}
+        file = str(facts.get("__file__"))
+        is_installed = "site-packages" in file or "dist-packages" in file or file.startswith(standard)
+        if (
+            file.endswith(".py")
+            and not (is_installed or facts.get("__package__"))
+            and module.__name__ == name
+        ):
+            loose[name] = module
+    loose.pop("__main__", None)
+    return loose
+
+
 @contextmanager
-def _sending_whole(names: Iterable[str]) -> Iterator[None]:
-    """A loose file beside a script is not on a cluster's nodes, so its code travels. A package's does not."""
-    already = cloudpickle.list_registry_pickle_by_value()
-    modules = [sys.modules[name] for name in names if name in sys.modules and name not in already]
-    loose = [module for module in modules if not module.__package__ and module.__name__ != "__main__"]
-    for module in loose:
+def _sending_whole(modules: Mapping[str, ModuleType]) -> Iterator[None]:
+    added = [modules[name] for name in modules.keys() - cloudpickle.list_registry_pickle_by_value()]
+    for module in added:
         cloudpickle.register_pickle_by_value(module)
     try:
         yield
     finally:
-        for module in loose:
+        for module in added:
             cloudpickle.unregister_pickle_by_value(module)

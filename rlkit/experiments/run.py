@@ -9,12 +9,13 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from rlkit.agent.agent import Agent
 from rlkit.agent.callbacks import Callback
 from rlkit.agent.evaluation import evaluate
 from rlkit.agent.spec import AgentSpec
+from rlkit.checkpoint.contents import versions_for
 from rlkit.core.arguments import require_count
 from rlkit.core.errors import DivergenceError, RlkitError, SpecError
 from rlkit.core.random import derive_seed
@@ -78,6 +79,13 @@ class Run:
     procedure: Procedure
     floors: tuple[float | None, ...] = ()
     """The run is pruned at mark i if its best return so far is below `floors[i]`."""
+    names: tuple[str, ...] = ()
+    """Those of its env and its spec in a comparison, which tell two functions of one name apart."""
+
+    @property
+    def versions(self) -> dict[str, str]:
+        """Of rlkit and of the spec's plugins, as installed here."""
+        return versions_for(self.spec if isinstance(self.spec, AgentSpec) else AgentSpec())
 
 
 class Result(BaseModel):
@@ -97,6 +105,8 @@ class Result(BaseModel):
     error: str | None = None
     traceback: str | None = None
     notices: list[str] = []
+    files: list[str] = Field([], exclude=True)
+    """Those that its worker had imported."""
 
     @property
     def is_final(self) -> bool:

@@ -6,16 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
-import loky
-from pydantic import ValidationError
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from rlkit.core.arguments import require_count
+from rlkit.core.arguments import require_count, require_path
 from rlkit.core.errors import SpecError
 from rlkit.experiments.cluster import Cluster
-from rlkit.experiments.document import write_text
-from rlkit.experiments.packed_run import PackedRun
+from rlkit.experiments.kept_runs import KeptRuns, key_of
 from rlkit.experiments.pools import Pool, Processes, ThisProcess
 from rlkit.experiments.run import Result, Run
 
@@ -23,17 +20,16 @@ _MAX_NOTICES = 5
 
 
 class Runner:
-    """Keeps each result in `folder/runs/KEY.json` the moment that it arrives."""
-
     def __init__(
-        self, folder: str | os.PathLike[str], workers: int | None, ray: str | None, progress_bar: bool
+        self,
+        folder: str | os.PathLike[str],
+        reuse: bool | None,
+        workers: int | None,
+        ray: str | None,
+        progress_bar: bool,
     ) -> None:
-        self.folder, self._pool = Path(folder), _choose_pool(workers, ray)
-        self._kept = self.folder / "runs"
-        try:
-            self._kept.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise SpecError(f"cannot use {folder} as the output folder: {error.strerror}") from None
+        self.folder, self._pool = Path(require_path("out", folder)), _choose_pool(workers, ray)
+        self._kept = KeptRuns(self.folder, reuse)
         self._progress = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(),
@@ -53,35 +49,26 @@ class Runner:
         self._progress.start()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         self._pool.close()
         if not self._progress.disable:
             self._progress.stop()
+        if isinstance(error, Exception | None):  # Ctrl-C only cuts it short.
+            self._kept.end()
 
     def results(self, runs: Sequence[Run], activity: str) -> list[Result]:
         """In the order of `runs`. Runs that are the same are carried out once."""
-        jobs = [PackedRun(run) for run in runs]
-        distinct = {job.key: job for job in jobs}
-        found = {key: result for key in distinct if (result := self._read(key))}
+        keys = list(map(key_of, runs))
+        distinct = dict(zip(keys, runs, strict=True))
+        found = {key: result for key in distinct if (result := self._kept.find(key))}
         self._count(activity, total=len(distinct), kept=len(found))
         for result in found.values():
             self._announce(activity, result)
-        if missing := [job for key, job in distinct.items() if key not in found]:
-            for job, result in self._pool.map(missing):
-                found[job.key] = result
-                write_text(self._path(job.key), result.model_dump_json())
+        if missing := {key: run for key, run in distinct.items() if key not in found}:
+            for key, result in self._pool.map(missing):
+                found[key] = self._kept.add(key, result)
                 self._announce(activity, result)
-        return [found[job.key] for job in jobs]
-
-    def _path(self, key: str) -> Path:
-        return self._kept / f"{key}.json"
-
-    def _read(self, key: str) -> Result | None:
-        try:
-            result = Result.model_validate_json(self._path(key).read_bytes())
-        except (FileNotFoundError, ValidationError):
-            return None
-        return result if result.is_final and (result.returns or result.error) else None
+        return [found[key] for key in keys]
 
     def _announce(self, activity: str, result: Result) -> None:
         self._count(activity, completed=1, failed=result.error is not None)
@@ -101,5 +88,5 @@ def _choose_pool(workers: int | None, ray: str | None) -> Pool:
         if workers is not None:
             raise SpecError("give workers or ray, not both: a Ray cluster uses every CPU that it has")
         return Cluster(ray)
-    count = loky.cpu_count() if workers is None else require_count("workers", workers)
-    return Processes(count) if count else ThisProcess()
+    count = None if workers is None else require_count("workers", workers)
+    return ThisProcess() if count == 0 else Processes(count)

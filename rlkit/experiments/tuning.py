@@ -80,6 +80,7 @@ def tune(
     batch: int = 4,
     prune: bool = True,
     out: str | os.PathLike[str] = "runs/tune",
+    reuse: bool | None = None,
     points: int = 10,
     episodes: int = 10,
     max_steps: int | None = None,
@@ -96,8 +97,8 @@ def tune(
 ) -> Tuning:
     """Search `space` for the changes to `spec` that give the highest final return on `env`.
 
-    The same call resumes a study that was cut short, and one with more `trials` extends it. The arguments
-    from `out` on are those of `rlkit.compare`.
+    The same command resumes a study that was cut short; `reuse=True` with more `trials` extends one. The
+    arguments from `out` on are those of `rlkit.compare`.
 
     Args:
         space: By dotted path, a list of choices or `{"low", "high", "log", "step"}`; or a YAML file of that.
@@ -124,7 +125,7 @@ def tune(
     procedure = Procedure(steps, points, episodes, max_steps, n_envs, device, backend)
     search = Search(Space(space, base), task, procedure, every_seed[:seeds], prune)
 
-    with Runner(out, workers, ray, progress_bar) as runner:
+    with Runner(out, reuse, workers, ray, progress_bar) as runner:
         for done in range(0, trials, batch):
             size = min(batch, trials - done)
             search.run_batch(runner, size, f"Trials {done + 1} to {done + size} of {trials}")

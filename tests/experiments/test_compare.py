@@ -1,6 +1,10 @@
 import csv
+import os
+import sys
 import threading
+import time
 from functools import partial
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -44,14 +48,73 @@ def test_a_run_is_the_agent_that_its_seed_gives_alone(compare, n_envs):
     assert result.curves("spec 1", probe="q")[0, -1] == alone.q_values(0)[1]
 
 
-def test_a_rerun_does_only_what_is_new_or_damaged(compare, carried_out, tmp_path):
+def test_a_rerun_that_is_told_to_reuse_does_only_what_is_new_or_damaged(compare, carried_out, tmp_path):
     first = compare({"a": LEARNER}, Bandit, seeds=2)
-    again = compare({"renamed": LEARNER, "twin": LEARNER}, Bandit, seeds=3)
+    again = compare({"a": LEARNER}, Bandit, seeds=3, reuse=True)
     assert [run.seed for run in carried_out] == [0, 1, 2]
-    assert np.array_equal(again.curves("twin")[:2], first.curves("a"))
+    assert np.array_equal(again.curves("a")[:2], first.curves("a"))
     next((tmp_path / "runs").iterdir()).write_text('{"returns": [1')
-    compare({"a": LEARNER}, Bandit, seeds=3)
+    compare({"a": LEARNER}, Bandit, seeds=3, reuse=True)
     assert len(carried_out) == 4
+
+
+def prizes(result):
+    return result.scores("spec 1").round().tolist()
+
+
+def test_a_rerun_scores_todays_env_and_a_later_reuse_takes_nothing_older(compare, tmp_path):
+    def env():
+        return Bandit(prize)
+
+    prize = 1
+    assert prizes(compare(LEARNER, env, seeds=2)) == [1, 1]
+    prize = 5
+    assert prizes(compare(LEARNER, env, seeds=1)) == [5]
+    assert prizes(compare(LEARNER, env, seeds=2, reuse=True)) == [5, 5]
+    assert len(list(tmp_path.glob("runs/earlier-1/*.json"))) == 2
+
+
+def test_two_functions_that_look_alike_are_two_envs(compare):
+    result = compare(LEARNER, [lambda: Bandit(2), lambda: Bandit(3)])
+    assert [round(row.iqm) for row in result.summary] == [2, 3]
+
+
+@pytest.mark.parametrize(
+    "change", ["none", "module", "module in mid-run", "arguments", "prompt", "earlier call", "told not to"]
+)
+def test_only_the_same_command_on_the_same_files_finishes_one_that_was_cut_short(
+    compare, carried_out, tmp_path, monkeypatch, change
+):
+    module, stops = tmp_path / "edited_env.py", [KeyboardInterrupt]
+    module.write_text("PRIZE = 1")
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def probe(agent):
+        if change == "module in mid-run" and stops:
+            module.write_text("PRIZE = 10")
+            os.utime(module, ns=(time.time_ns(),) * 2)
+        if agent.seed == 1 and stops:
+            raise stops.pop()
+        return {}
+
+    same = partial(compare, LEARNER, lambda: Bandit(import_module("edited_env").PRIZE), seeds=2, probe=probe)
+    with pytest.raises(KeyboardInterrupt):
+        same()
+    del sys.modules["edited_env"]
+    if change == "module":
+        module.write_text("PRIZE = 10")
+    elif change == "arguments":
+        monkeypatch.setattr(sys, "orig_argv", [*sys.orig_argv, "--gravity=2"])
+    elif change == "prompt":
+        monkeypatch.setattr(sys, "ps1", ">>> ", raising=False)
+    elif change == "earlier call":
+        compare(LEARNER, Bandit, out=tmp_path / "other")
+    carried_out.clear()
+    result = same(reuse=False if change == "told not to" else None)
+    del sys.modules["edited_env"]
+    assert [run.seed for run in carried_out] == ([1] if change == "none" else [0, 1])
+    assert prizes(result) == [10 if "module" in change else 1] * 2
+    assert not (tmp_path / ".unfinished.json").exists()
 
 
 @pytest.mark.parametrize(
@@ -67,13 +130,13 @@ def test_a_rerun_does_only_what_is_new_or_damaged(compare, carried_out, tmp_path
 def test_a_changed_run_under_the_same_name_is_not_served_the_old_result(compare, carried_out, change):
     same = {"specs": {"a": LEARNER}, "envs": {"e": Bandit}}
     compare(**same)
-    compare(**{**same, **change})
+    compare(**{**same, **change}, reuse=True)
     assert len(carried_out) == 2
 
 
 def test_a_failed_run_is_reported_and_tried_again(compare, carried_out, caplog):
     for _ in range(2):
-        result = compare(LEARNER, Bandit, seeds=3, probe=sabotage)
+        result = compare(LEARNER, Bandit, seeds=3, probe=sabotage, reuse=True)
     assert [run.seed for run in carried_out] == [0, 1, 2, 1]
     (failure,) = result.failures
     assert (failure.seed, len(result.scores("spec 1"))) == (1, 2)
@@ -112,6 +175,7 @@ def test_a_notice_that_every_run_gives_is_shown_once(compare, caplog):
         ({"points": 10**9}, "at most 1,000"),
         ({"threshold": float("nan")}, "finite"),
         ({"backend": "numbaa"}, "Did you mean 'numba'"),
+        ({"reuse": "no"}, "reuse must be"),
         ({"workers": -1}, "workers must be"),
         ({"workers": 2, "ray": "auto"}, "not both"),
         ({"workers": 1, "envs": lambda lock=threading.Lock(): Bandit()}, "workers=0"),  # noqa: B008

@@ -6,13 +6,17 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
+import rlkit
 from rlkit.core.errors import SpecError
 from rlkit.experiments.cluster import Cluster
+from tests.experiments.toys import LEARNER, QUICK, Bandit
 
 ROOT = Path(__file__).parents[2]
 # With a namespace of processes too, so that all of Ray ends when the script does.
@@ -67,3 +71,27 @@ def test_an_address_that_could_start_a_cluster_or_names_none_is_refused(address,
     monkeypatch.setenv("RAY_ADDRESS", "local")
     with pytest.raises(SpecError, match="never starts one"):
         Cluster(address)
+
+
+MISMATCH = (
+    "Version mismatch: The cluster was started with:\n    Ray: 2.9.0\nThis process has:\n    Ray: 2.61.0\n"
+)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        RuntimeError(MISMATCH),
+        ConnectionAbortedError(f'Failure from server:\nTraceback:\n  File "x.py"\nRuntimeError: {MISMATCH}'),
+    ],
+)
+def test_a_cluster_of_another_version_gets_a_short_message(error, monkeypatch, tmp_path):
+    stand_in = Mock(
+        is_initialized=lambda: False, init=Mock(side_effect=error), __spec__=ModuleSpec("ray", None)
+    )
+    stand_in.exceptions.RayError = ArithmeticError
+    monkeypatch.setitem(sys.modules, "ray", stand_in)
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    with pytest.raises(SpecError, match=r"^[^\n]*Ray: 2.9.0[^\n]*Install the cluster's versions") as raised:
+        rlkit.compare(LEARNER, Bandit, ray="auto", out=tmp_path, **QUICK)
+    assert "Traceback" not in str(raised.value)

@@ -99,7 +99,9 @@ def test_a_study_that_is_cut_short_or_extended_is_the_same_study(tune, pretended
     study(trials=18)
     assert pretended == whole
     study(trials=6, out=tmp_path / "extended")
-    study(trials=18, out=tmp_path / "extended")
+    pretended.clear()
+    study(trials=18, out=tmp_path / "extended", reuse=True)
+    assert whole[0] not in pretended
     assert (
         len(
             {

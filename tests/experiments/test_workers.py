@@ -16,8 +16,9 @@ from tests.experiments.toys import LEARNER, QUICK, Bandit, sabotage
 
 ROOT = Path(__file__).parents[2]
 SCRIPT = """
+from pathlib import Path
 from typing import Literal
-import gymnasium, rlkit
+import gymnasium, os, rlkit
 from rlkit.parts import Backup, TargetSpec
 from tests.experiments.toys import LEARNER, QUICK, Bandit, stall
 
@@ -35,8 +36,11 @@ class Generous(Bandit):
 
 gymnasium.register("Generous-v0", "__main__:Generous")
 specs = {"timid": LEARNER.replace(target=Timid()), "bold": LEARNER}
-envs = {"id": "Generous-v0", "function": lambda: Generous(3)}
-rlkit.compare(specs, envs, seeds=3, probe=stall, **QUICK, out=OUT, workers=WORKERS)
+envs = {"id": "Generous-v0", "function": lambda: gymnasium.make("Generous-v0", prize=3)}
+probed = []
+probe = lambda agent: probed.append(agent.seed) or stall(agent)
+rlkit.compare(specs, envs, seeds=3, probe=probe, **QUICK, out=OUT, workers=int(os.environ["WORKERS"]))
+Path("runs here").write_text(str(len(probed) // QUICK["points"]))
 """
 
 
@@ -69,15 +73,12 @@ def test_a_crash_loses_no_other_run_and_a_worker_is_started_only_to_replace_one(
     assert not psutil.pid_exists(int(later))
 
 
-def test_a_killed_script_leaves_no_orphan_and_resumes_to_the_same_tables(
-    tmp_path, monkeypatch, carried_out, no_figure
-):
+def test_a_killed_script_leaves_no_orphan_and_resumes_to_the_same_tables(tmp_path, monkeypatch, no_figure):
     monkeypatch.chdir(tmp_path)
     Path("stall").touch()
-    Path("script.py").write_text(f"OUT, WORKERS = 'killed', 2\n{SCRIPT}")
-    script = psutil.Popen(
-        [sys.executable, "script.py"], env={**os.environ, "PYTHONPATH": str(ROOT)}, stderr=subprocess.PIPE
-    )
+    Path("script.py").write_text(f"OUT = 'killed'\n{SCRIPT}")
+    command, environment = [sys.executable, "script.py"], {**os.environ, "PYTHONPATH": str(ROOT)}
+    script = psutil.Popen(command, env={**environment, "WORKERS": "2"}, stderr=subprocess.PIPE)
     try:
         wait_until(
             lambda: (
@@ -94,13 +95,15 @@ def test_a_killed_script_leaves_no_orphan_and_resumes_to_the_same_tables(
     script.communicate()
     Path("stall").unlink()
 
-    # As a notebook runs it, in a process with another hash seed and other addresses.
-    for out, expected in (("killed", 4), ("whole", 12)):
-        carried_out.clear()
-        notebook = ModuleType("__main__")
-        monkeypatch.setitem(sys.modules, "__main__", notebook)
-        exec(f"OUT, WORKERS = {out!r}, 0\n{SCRIPT}", vars(notebook))
-        del gymnasium.registry["Generous-v0"]
-        assert len(carried_out) == expected
+    again = subprocess.run(command, env={**environment, "WORKERS": "0"}, capture_output=True, text=True)
+    assert "Finishing the call" in again.stderr
+    assert Path("runs here").read_text() == "4"
+
+    notebook = ModuleType("__main__")
+    monkeypatch.setitem(sys.modules, "__main__", notebook)
+    monkeypatch.setenv("WORKERS", "0")
+    exec(f"OUT = 'whole'\n{SCRIPT}", vars(notebook))
+    del gymnasium.registry["Generous-v0"]
+    assert Path("runs here").read_text() == "12"
     for name in ("summary.csv", "pairs.csv", "curves.csv"):
         assert Path("killed", name).read_text() == Path("whole", name).read_text()
