@@ -35,7 +35,7 @@ _CODES = {dtype: code for code, dtype in _DTYPES.items()}
 
 
 class Archive:
-    """A verified file. Its arrays stay on disk, and can be read even after the path is replaced or deleted."""
+    """A verified file. Its arrays stay on disk, and can be read after the path is replaced or deleted."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.name = os.fspath(path)
@@ -72,15 +72,19 @@ class Archive:
         if not intact:
             raise CheckpointError(f"{self.name} is damaged: its contents do not match its checksum")
 
+        unclaimed = size
+
         def array(name: str, is_tensor: bool) -> "StoredArray":
+            nonlocal unclaimed
             entry = header[name]
+            if not all(type(n) is int and 0 <= n < 2**48 for n in (*entry["shape"], *entry["data_offsets"])):
+                raise ValueError("an array has a bad shape or place")
             start, end = (8 + length + offset for offset in entry["data_offsets"])
             stored = StoredArray(self, start, tuple(entry["shape"]), _DTYPES[entry["dtype"]], is_tensor)
-            if (
-                not (8 + length <= start == end - stored.nbytes <= end <= size)
-                or min(stored.shape, default=0) < 0
-            ):
-                raise ValueError("an array lies outside the file")
+            # Arrays that share their bytes could make a small file fill the memory.
+            unclaimed -= end - start
+            if len(stored.shape) > 64 or not (start + stored.nbytes == end <= size and unclaimed >= 0):
+                raise ValueError("the arrays do not fit in the file")
             return stored
 
         return _decode(json.loads(header["__metadata__"]["state"]), array)

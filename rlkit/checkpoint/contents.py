@@ -3,9 +3,10 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt, ValidationError
+import torch
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, field_validator
 
 from rlkit.checkpoint.archive import Archive, write_archive
 from rlkit.checkpoint.upgrade import upgraded
@@ -13,6 +14,8 @@ from rlkit.core.errors import CheckpointError, RlkitError
 from rlkit.specs.files import explain
 from rlkit.specs.plugins import BUILT_IN, is_installed, load_plugin, owner_name
 from rlkit.specs.spec import Spec, parts_of
+
+_Int64 = Annotated[int, Field(ge=0, lt=2**63)]
 
 
 class Contents(BaseModel):
@@ -27,15 +30,22 @@ class Contents(BaseModel):
     env: dict[str, Any] | None
     """The recipe that makes the agent's env, if an id is at the heart of one."""
     n_envs: PositiveInt
-    seed: NonNegativeInt
-    steps: NonNegativeInt
-    episodes: NonNegativeInt
+    seed: _Int64
+    steps: _Int64
+    episodes: _Int64
     own_encoder: bool
     model: dict[str, Any]
     training: dict[str, Any] | None
     """None in a weights-only file."""
     source: dict[str, Any] | None
     """Where the envs stand, or a loop of the user's own. None wherever `training` is."""
+
+    @field_validator("source")
+    @classmethod
+    def _has_a_place(cls, source: dict[str, Any] | None) -> dict[str, Any] | None:
+        if source and not ("place" in source and all(isinstance(part, dict) for part in source.values())):
+            raise ValueError("it must hold the envs' place and their state")
+        return source
 
 
 def versions_for(spec: Spec) -> dict[str, str]:
@@ -71,5 +81,9 @@ def blaming(path: str | os.PathLike[str]) -> Iterator[None]:
         raise CheckpointError(f"cannot load {path}: {explain(error)}") from None
     except RlkitError as error:
         raise type(error)(f"cannot load {path}: {error}") from None
-    except (LookupError, TypeError, AttributeError, ValueError) as error:
-        raise CheckpointError(f"cannot load {path}: its state does not fit its spec ({error!r})") from error
+    except torch.OutOfMemoryError:
+        raise
+    except (LookupError, TypeError, AttributeError, ValueError, ArithmeticError, RuntimeError) as error:
+        raise CheckpointError(
+            f"cannot load {path}: its state does not fit its spec ({error!r:.300})"
+        ) from error

@@ -14,7 +14,7 @@ Reuse = Annotated[
     bool | None,
     typer.Option(
         "--reuse/--no-reuse",
-        help="Take the runs that --out holds. By default, only to finish this command after it was cut short.",
+        help="Take the runs that --out holds. By default, only to finish this command if it was cut short.",
     ),
 ]
 Points = Annotated[int, count_option(help="Evaluations in each run. The last is its score.")]

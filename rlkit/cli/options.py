@@ -119,7 +119,7 @@ def parse_arguments(arguments: Sequence[str] | None, option: str = "--env-arg") 
         if _NUMBER.fullmatch(text.strip()) or text.lstrip()[:1] in tuple("[{'\""):
             value = parse_yaml(os.fsencode(text), f"{option} {name}")
         elif text.lstrip().startswith("("):
-            with suppress(SyntaxError, ValueError):
+            with suppress(SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
                 value = literal_eval(text.strip())
         if unstorable := unstorable_in(value):
             raise SpecError(f"{option} {name} holds a {unstorable}. Use numbers, text, lists and dicts")

@@ -81,9 +81,8 @@ class MemoryBudget:
                 self._available[device] = memory_of(device)
             if total > USABLE * (available := self._available[device]):
                 has = "the GPU has {} free" if device.type == "cuda" else "the machine or container has {}"
-                raise TooLargeError(
-                    f"{what} needs {gigabytes(total)} of memory, but {has.format(gigabytes(available))}. {advice}"
-                )
+                room = has.format(gigabytes(available))
+                raise TooLargeError(f"{what} needs {gigabytes(total)} of memory, but {room}. {advice}")
         self._reserved[device] = total
 
     @contextmanager

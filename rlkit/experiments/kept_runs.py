@@ -91,7 +91,7 @@ class KeptRuns:
         self._own = earlier or (_Unfinished(command=command, began=time.time_ns()) if command else None)
 
     def _command(self) -> str | None:
-        """What tells this call from any other. None in a notebook or at a prompt, whose code is in no file."""
+        """What tells this call from any other. None in a notebook or a prompt, whose code is in no file."""
         if hasattr(sys, "ps1") or not (hasattr(sys.modules["__main__"], "__file__") or "-c" in sys.orig_argv):
             return None
         call = [sys.orig_argv[1:], os.getcwd(), self._calls_ended]

@@ -86,7 +86,7 @@ def carry_out_on_one_thread(run: Run) -> Result:
 
 
 def _loose_modules() -> dict[str, ModuleType]:
-    """A single file beside a script is not on a cluster's nodes, so its code travels. A package's does not."""
+    """A lone file beside a script is not on a cluster's nodes, so its code travels. A package's does not."""
     standard, loose = sysconfig.get_path("stdlib"), {}
     for name, module in list(sys.modules.items()):
         facts = vars(module) if type(module) is ModuleType else {}

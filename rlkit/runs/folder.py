@@ -1,6 +1,7 @@
 """A run's files, and who may write them."""
 
 import itertools
+import json
 import os
 import re
 from collections.abc import Iterator
@@ -15,10 +16,13 @@ from rlkit.core.files import OPEN_FILES_ARE_LOCKED, atomic_write
 from rlkit.runs.episodes import waiting_rows_of
 from rlkit.runs.errors import RunError, RunExistsError, accessing
 from rlkit.runs.plan import Plan
-from rlkit.specs.files import MAX_BYTES, explain
+from rlkit.specs.files import explain
 
 if TYPE_CHECKING:
     from rlkit.agent.agent import Agent
+
+_MAX_PLAN_BYTES = 16 * 2**20
+"""More than any command line holds."""
 
 
 class RunFolder:
@@ -55,14 +59,15 @@ class RunFolder:
             reason = f"it holds no {self.plan.name}" if self.path.exists() else "it does not exist"
             raise RunError(f"{self.path} is not a run folder: {reason}")
         with accessing("read", self.plan), self.plan.open("rb") as file:
-            text = file.read(MAX_BYTES)
+            text = file.read(_MAX_PLAN_BYTES)
         try:
-            return Plan.model_validate_json(text)
-        except ValidationError as error:
-            raise RunError(f"{self.plan} does not describe a run: {explain(error)}") from None
+            return Plan.model_validate(json.loads(text))
+        except (ValueError, RecursionError) as error:
+            problem = explain(error) if isinstance(error, ValidationError) else f"it is not JSON ({error})"
+            raise RunError(f"{self.plan} does not describe a run: {problem!s:.1000}") from None
 
     def write_plan(self, plan: Plan) -> None:
-        _write(self.plan, plan.model_dump_json(indent=2) + "\n")
+        _write(self.plan, json.dumps(plan.model_dump(), indent=2) + "\n")
 
     def write_spec(self, agent: "Agent") -> None:
         _write(self.spec, agent.spec.to_yaml())

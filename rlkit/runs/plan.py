@@ -1,8 +1,10 @@
 """What a run was asked to do, beyond what its checkpoint knows."""
 
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt, model_validator
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
+
+_Count = Annotated[int, Field(gt=0, lt=2**63)]
 
 
 class Plan(BaseModel):
@@ -14,9 +16,9 @@ class Plan(BaseModel):
     env_args: list[str] = []
     wrappers: list[str] = []
     seed: NonNegativeInt
-    n_envs: PositiveInt
-    steps: PositiveInt | None = None
-    episodes: PositiveInt | None = None
+    n_envs: _Count
+    steps: _Count | None = None
+    episodes: _Count | None = None
     """Totals for the whole run, however often it is resumed."""
     env_workers: NonNegativeInt = 0
     eval_env: str | None = None
@@ -24,9 +26,9 @@ class Plan(BaseModel):
     """As they were typed, since JSON would change tuples and keys that are numbers."""
     device: str = "auto"
     backend: str = "auto"
-    checkpoint_every: PositiveInt | None = None
+    checkpoint_every: _Count | None = None
     """In steps. By default checkpoints go by the clock."""
-    eval_every: PositiveInt | None = None
+    eval_every: _Count | None = None
     stop_at: float | None = None
     tensorboard: bool = False
 

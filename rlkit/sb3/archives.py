@@ -3,8 +3,10 @@
 import base64
 import io
 import json
+import lzma
 import pickle
 import pickletools
+import struct
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -21,7 +23,9 @@ from rlkit.sb3.settings import Settings
 from rlkit.sb3.space_text import read_space
 from rlkit.sb3.timed_agent import Timeline
 
-_MAX_BYTES = {"data": 64 * 2**20, "policy.pth": 2**31, "policy.optimizer.pth": 2**31}
+_MAX_DATA_BYTES = 64 * 2**20
+# Weights hardly compress, so a zip file that grows much more than this is made to fill the memory.
+_MAX_GROWTH, _SPARE_BYTES = 20, 4 * 2**20
 _PICKLED = ":serialized:"
 _READ_APART = ("replay_buffer_class", "replay_buffer_kwargs", "optimize_memory_usage", "policy_kwargs")
 _OURS = ("policy", "target", "head", "buffer", "value", "layer", "backend")
@@ -30,10 +34,13 @@ _OURS = ("policy", "target", "head", "buffer", "value", "layer", "backend")
 def read_archive(path: Path) -> Saved:
     try:
         with zipfile.ZipFile(path) as archive:
+            _require_modest(archive, path.stat().st_size)
+            if (size := archive.getinfo("data").file_size) > _MAX_DATA_BYTES:
+                raise CheckpointError(f"its data has {size:,} bytes, and the limit is {_MAX_DATA_BYTES:,}")
             data = json.loads(_member(archive, "data"))
             policy = _policy_name(data)
             parameters = {
-                name: torch.load(io.BytesIO(_member(archive, f"{name}.pth")), "cpu", weights_only=True)
+                name: _tensors(_member(archive, f"{name}.pth"), path.stat().st_size)
                 for name in ("policy", "policy.optimizer")
                 if f"{name}.pth" in archive.namelist()
             }
@@ -44,18 +51,42 @@ def read_archive(path: Path) -> Saved:
         raise CheckpointError("its weights are damaged, or hold objects that are not tensors") from None
     except (
         *(zipfile.BadZipFile, zlib.error, OSError, EOFError, RuntimeError, ArithmeticError, AssertionError),
-        *(LookupError, TypeError, ValueError, AttributeError),
+        *(LookupError, TypeError, ValueError, AttributeError, lzma.LZMAError, struct.error),
     ) as error:
         raise CheckpointError(
             f"it is damaged, or is not a DQN archive of Stable-Baselines3 ({error!r:.200})"
         ) from error
 
 
+def _require_modest(archive: zipfile.ZipFile, file_size: int) -> None:
+    if (
+        size := sum(member.file_size for member in archive.infolist())
+    ) > _MAX_GROWTH * file_size + _SPARE_BYTES:
+        raise CheckpointError(
+            f"its {file_size:,} bytes would unpack to {size:,}. If you trust it, zip it without compression"
+        )
+
+
 def _member(archive: zipfile.ZipFile, name: str) -> bytes:
-    if (size := archive.getinfo(name).file_size) > _MAX_BYTES[name]:
-        raise CheckpointError(f"its {name} has {size:,} bytes, and the limit is {_MAX_BYTES[name]:,}")
     with archive.open(name) as file:
-        return file.read(size)
+        return file.read(archive.getinfo(name).file_size)
+
+
+def _tensors(saved: bytes, file_size: int) -> Any:
+    """What `torch.save` wrote, which is a zip file too since torch 1.6."""
+    if saved.startswith(b"PK"):
+        _require_modest(zipfile.ZipFile(io.BytesIO(saved)), file_size)
+    tree = torch.load(io.BytesIO(saved), "cpu", weights_only=True)
+    moments = (value for state in tree.get("state", {}).values() for value in state.values())
+    for value in (*tree.values(), *moments):
+        if isinstance(value, torch.Tensor) and not (
+            value.is_cpu
+            and value.layout == torch.strided
+            and not value.is_complex()
+            and value.nbytes <= len(saved)
+        ):
+            raise CheckpointError("its weights hold a tensor that is not a plain array of real numbers")
+    return tree
 
 
 def _policy_name(data: Mapping[str, Any]) -> str:

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rlkit.envs.spaces.fields import MAX_NUMBERS
+from rlkit.core.state import DTYPE_NAMES
+from rlkit.envs.spaces.as_json import SpaceReader
+from rlkit.envs.spaces.fields import MAX_DEPTH
 
 _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*(?:e[-+]?\d+)?|inf)|True|False")
 _DICT_ENTRY = re.compile(r"""(?:'([^']{0,1000})'|"([^"]{0,1000})")[:,] ([A-Za-z]+)\(""")
@@ -16,18 +18,21 @@ _DICT_ENTRY = re.compile(r"""(?:'([^']{0,1000})'|"([^"]{0,1000})")[:,] ([A-Za-z]
 
 def read_space(entry: Mapping[str, Any]) -> spaces.Space:
     """Raises `ValueError` or `LookupError` for what it cannot read."""
+    return SpaceReader().read(_as_json(entry))
+
+
+def _as_json(entry: Mapping[str, Any]) -> dict[str, Any]:
     kind = entry[":type:"].rpartition(".")[2].rstrip("'>")
     if kind != "Dict":
         return _space(kind, {**entry, "shape": entry.get("_shape", entry.get("shape"))})
     text = entry["spaces"]
     heads = list(_DICT_ENTRY.finditer(text))
     ends = [*(head.start() for head in heads[1:]), len(text)]
-    return spaces.Dict(
-        [
-            (head[1] or head[2], _space(head[3], _attributes(head[3], text[head.end() : end])))
-            for head, end in zip(heads, ends, strict=True)
-        ]
+    items = (
+        (head[1] or head[2], _space(head[3], _attributes(head[3], text[head.end() : end])))
+        for head, end in zip(heads, ends, strict=True)
     )
+    return {"type": "Dict", "items": items}
 
 
 def _attributes(kind: str, text: str) -> dict[str, str]:
@@ -50,34 +55,32 @@ def _whole(text: Any) -> list[int]:
     return [int(number) for number in _numbers(text)]
 
 
-def _space(kind: str, attributes: Mapping[str, Any]) -> spaces.Space:
-    start = _whole(attributes.get("start"))
+def _space(kind: str, attributes: Mapping[str, Any]) -> dict[str, Any]:
+    start, space = _whole(attributes.get("start")) or [0], {"type": kind, "dtype": "int64"}
     if kind == "Discrete":
-        return spaces.Discrete(_whole(attributes["n"])[0], start=start[0] if start else 0)
+        return {**space, "shape": (), "n": _whole(attributes["n"])[0], "start": start[0]}
     if kind == "MultiDiscrete":
-        return spaces.MultiDiscrete(_whole(attributes["nvec"]), start=start or None)
-    shape = tuple(_whole(attributes["shape"]))
-    if math.prod(shape) > MAX_NUMBERS:
-        raise ValueError(f"an observation has more than {MAX_NUMBERS:,} numbers")
+        counts = _whole(attributes["nvec"])
+        return {**space, "shape": [len(counts)], "n": counts, "start": start}
+    shape = _whole(attributes["shape"])[: MAX_DEPTH + 1]
     if kind == "MultiBinary":
-        return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
-    if kind != "Box":
-        raise ValueError(f"a space of the kind {kind[:50]!r} is not supported")
+        return {**space, "shape": shape, "n": shape[0] if len(shape) == 1 else shape}
+    if kind != "Box" or attributes["dtype"] not in DTYPE_NAMES:
+        raise ValueError(
+            f"a space of the kind {kind[:50]!r} and {attributes.get('dtype')!r:.50} is not supported"
+        )
     dtype = np.dtype(attributes["dtype"])
-    low, high = (_bound(attributes[side], shape, dtype, side) for side in ("low", "high"))
-    return spaces.Box(low, high, shape, dtype.type)
+    bounds = {side: _bound(attributes[side], math.prod(shape), dtype, side) for side in ("low", "high")}
+    return {**space, "shape": shape, "dtype": dtype.name, **bounds}
 
 
-def _bound(text: str, shape: tuple[int, ...], dtype: np.dtype[Any], side: str) -> np.ndarray:
+def _bound(text: str, size: int, dtype: np.dtype[Any], side: str) -> list[Any]:
     """Where NumPy shortened the text and the rest is not all one number, the widest that `dtype` allows."""
-    values = np.array(_numbers(text))
-    if values.size == math.prod(shape):
-        values = values.reshape(shape)
-    else:
-        widest = -np.inf if side == "low" else np.inf
-        values = np.full(shape, values[0] if len(set(values)) == 1 else widest)
+    values, widest = np.array(_numbers(text)), -np.inf if side == "low" else np.inf
+    if values.size != size:
+        values = np.array([values[0] if len(set(values)) == 1 else widest])
     if dtype.kind in "iu":  # Short of the very end, which a float may round past.
         limits = np.iinfo(dtype)
         values = values.clip(limits.min, min(limits.max, 2**62))
     with np.errstate(over="ignore"):
-        return values.astype(dtype)
+        return [None if value == widest else value for value in values.astype(dtype).tolist()]

@@ -15,6 +15,7 @@ from tests.cli.test_resume import RESUME, assert_same_run
 
 pytestmark = pytest.mark.usefixtures("no_curves")
 CHANGED = "--env-arg toll=3 --wrapper hallway:doubled"
+takes_sigterm = pytest.mark.skipif(os.name == "nt", reason="on Windows, SIGTERM from outside is a kill")
 
 
 def mean(rlkit, options):
@@ -80,6 +81,7 @@ def test_a_held_out_envs_arguments_come_back_from_the_run_as_they_were(train, rl
     assert "(sign={1: 5})" in rlkit(f"{RESUME} run --steps 40").out
 
 
+@takes_sigterm
 def test_sigterm_to_a_whole_job_with_workers_still_saves(spawn, rlkit):
     process = spawn("--env-workers 2 --steps 1e9 --checkpoint-every 1e8 --out run", "")
     while not (Path("run/episodes.csv").exists() and rows("run/episodes.csv")):
@@ -124,6 +126,7 @@ def test_tune_scores_on_the_held_out_env(rlkit):
     assert all(float(row["score"]) <= -300 for row in rows("runs/tune/trials.csv"))
 
 
+@takes_sigterm
 @pytest.mark.parametrize("fault", ["hang", "stubborn"])
 def test_a_run_whose_env_hangs_ends_on_repeated_sigterm_with_its_last_checkpoint(rlkit, spawn, fault):
     process = spawn("--steps 300 --checkpoint-every 50 --out run", f"{fault}@130")

@@ -65,7 +65,7 @@ def test_an_episode_before_the_first_update_has_an_empty_loss(rlkit, no_curves):
         ),
         ("train CartPole-v1 --backend eager --out hallway.py", 1, "a file is in the place of a folder"),
         ("train CartPole-v1 --backend eager --out hallway.py/a", 1, "a file is in the place of a folder"),
-        (f"train CartPole-v1 --backend eager --out a/{'b' * 300}", 1, "too long"),
+        (f"train CartPole-v1 --backend eager --out a/{'b' * 300}", 1, "cannot write a"),
         ("train --resume nowhere", 1, "does not exist"),
         ("train --resume .", 1, "not a run folder"),
         ("train --resume . --seed 0", 1, "--seed does not go with --resume"),

@@ -41,7 +41,7 @@ def gpu(monkeypatch):
 
 @pytest.fixture
 def workers(monkeypatch):
-    """Eight CPUs, whose workers are this process. Each notes its environment, and leaves when it is shut down."""
+    """Eight CPUs, whose workers are this process. Gives the environments of those alive at each run."""
     alive, counts = [], []
 
     class Worker:

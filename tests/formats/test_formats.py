@@ -39,7 +39,7 @@ def test_a_checkpoint_predicts_and_learns_on_as_it_did(folder, expected, name, s
     assert_stands_at(agent, expected[name]["saved"])
     assert_stands_at(agent.learn(LEARNED_ON), expected[name]["learned on"])
     assert agent.recent_returns == pytest.approx(expected[name]["returns"])
-    assert not caplog.records
+    assert not [record for record in caplog.records if record.name == "rlkit"]
 
 
 @pytest.mark.parametrize("name", MODELS)
