@@ -87,24 +87,35 @@ class Findings:
     def title(self, env: str) -> str:
         return f"{env}, scored on {self.held_out[env]}" if env in self.held_out else env
 
-    def _finished(self, spec: str, env: str | None) -> list[Result]:
+    def curves(self, spec: str, env: str | None = None, *, probe: str | None = None) -> np.ndarray:
+        """`[scored runs, marks]`: the greedy agent's mean return, or one of the probe's measures.
+
+        A run that diverged has the lowest return that any evaluation on the env gave, since leaving it out
+        would flatter its spec. Any other failure says nothing of the spec, and is left out.
+        """
         if env is None and len(self.envs) > 1:
             raise KeyError(f"name one of the envs {self.envs}")
-        results = (self.results[env or self.envs[0], spec, seed] for seed in self.seeds)
-        return [result for result in results if result.error is None]
+        env = env or self.envs[0]
+        rows, points = [], len(self.marks[env])
+        for result in (self.results[env, spec, seed] for seed in self.seeds):
+            if result.error is None and probe is None:
+                rows.append(result.returns)
+            elif result.error is None and probe is not None:
+                rows.append([math.nan if spec in self.baselines else one[probe] for one in result.probes])
+            elif result.diverged and env in self._lowest:
+                rows.append([self._lowest[env] if probe is None else math.nan] * points)
+        return np.reshape(rows, (len(rows), points))
 
-    def curves(self, spec: str, env: str | None = None, *, probe: str | None = None) -> np.ndarray:
-        """`[finished runs, marks]`: the greedy agent's mean return, or one of the probe's measures."""
-        rows = [
-            result.returns
-            if probe is None
-            else [math.nan if spec in self.baselines else one[probe] for one in result.probes]
-            for result in self._finished(spec, env)
-        ]
-        return np.reshape(rows, (len(rows), len(self.marks[env or self.envs[0]])))
+    @cached_property
+    def _lowest(self) -> dict[str, float]:
+        lowest: dict[str, float] = {}
+        for (env, *_), result in self.results.items():
+            if result.returns:
+                lowest[env] = min(lowest.get(env, math.inf), *result.returns)
+        return lowest
 
     def scores(self, spec: str, env: str | None = None) -> np.ndarray:
-        """`[finished runs]`: the mean return of each final agent."""
+        """`[scored runs]`: the mean return of each final agent."""
         return self.curves(spec, env)[:, -1]
 
     @cached_property
@@ -116,7 +127,8 @@ class Findings:
         figures = (
             [*statistics.estimate_iqm(scores), min(scores), max(scores)] if len(scores) else [math.nan] * 5
         )
-        return Summary(env, spec, len(scores), len(self.seeds) - len(scores), *map(float, figures))
+        failed = sum(self.results[env, spec, seed].error is not None for seed in self.seeds)
+        return Summary(env, spec, len(self.seeds) - failed, failed, *map(float, figures))
 
     @cached_property
     def pairs(self) -> list[Pair]:

@@ -26,6 +26,8 @@ from rlkit.experiments.run import Result, Run
 
 log = logging.getLogger("rlkit")
 _KEY_LENGTH = 32
+_TABLES = ("summary", "pairs", "thresholds", "runs", "curves", "trials")
+_PRODUCTS = ("report.md", "curves.png", "best.yaml", *(f"{name}.csv" for name in _TABLES))
 
 
 def key_of(run: Run) -> str:
@@ -143,13 +145,15 @@ class KeptRuns:
         return result
 
     def _set_aside(self) -> None:
-        """So that a later reuse cannot mix runs from before a change with runs from after it."""
-        if earlier := list(self._runs.glob("[0-9a-f]" * _KEY_LENGTH + ".json")):
-            folders = (self._runs / f"earlier-{number}" for number in itertools.count(1))
-            (aside := next(folder for folder in folders if not folder.exists())).mkdir(exist_ok=True)
-            for file in earlier:
-                with suppress(FileNotFoundError):
-                    file.replace(aside / file.name)
+        """So that nothing is lost, and a later reuse cannot mix runs from before and after a change."""
+        folder = self._runs.parent
+        if runs := list(self._runs.glob("[0-9a-f]" * _KEY_LENGTH + ".json")):
+            numbered = (folder / f"earlier-{number}" for number in itertools.count(1))
+            aside = next(place for place in numbered if not place.exists())
+            (aside / self._runs.name).mkdir(parents=True, exist_ok=True)
+            for file in (*runs, *(folder / name for name in _PRODUCTS)):
+                with suppress(FileNotFoundError, PermissionError):  # Absent, or open in a spreadsheet.
+                    file.replace(aside / file.relative_to(folder))
 
     def end(self) -> None:
         KeptRuns._calls_ended += 1

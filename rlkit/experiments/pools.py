@@ -53,7 +53,7 @@ class Processes:
 
     def map(self, runs: Mapping[str, Run]) -> Iterator[tuple[str, Result]]:
         room = self._room = self._room or Room(next(iter(runs.values())).procedure.device)
-        packer, waiting, most = Packer(), list(reversed(runs)), max(len(runs), len(self._idle))
+        packer, waiting, most = Packer(), list(runs)[::-1], max(len(runs), len(self._idle))
         for kind in room.memory:
             self._make_room(room, kind, 0, most)
         while waiting or self._busy:

@@ -65,7 +65,7 @@ def _failures(comparison: Findings) -> Iterator[Heading | Table | str]:
     if not comparison.failures:
         return
     yield Heading("Failed runs")
-    yield "The scores and verdicts above leave these out, which flatters a spec that fails often."
+    yield "Above, a run whose loss diverged has the lowest return seen on its env. The others are left out."
     counts = Counter((run.env, run.spec, run.error[:_MAX_ERROR_LENGTH]) for run in comparison.failures)
     rows = [[env, spec, str(count), error] for (env, spec, error), count in counts.items()]
     yield Table(["Env", "Spec", "Runs", "Error"], rows)

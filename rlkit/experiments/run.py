@@ -105,7 +105,7 @@ class Result(BaseModel):
     error: str | None = None
     traceback: str | None = None
     notices: list[str] = []
-    files: list[str] = Field([], exclude=True)
+    files: list[str] = Field(default=[], exclude=True)
     """Those that its worker had imported."""
 
     @property

@@ -113,7 +113,8 @@ class RunFolder:
                         on_failure.callback(held.close)
                 on_failure.callback(staged.unlink, missing_ok=True)
                 agent.save(staged)
-                for file in self._products:
+                earlier_logs = self.tensorboard.glob("events.out.tfevents.*") if self.plan.exists() else ()
+                for file in (*self._products, *earlier_logs):
                     file.unlink(missing_ok=True)
                 self.write_plan(plan)
                 staged.replace(self.checkpoint)

@@ -5,11 +5,15 @@ import json
 import os
 import signal
 import time
+from contextlib import closing
 from pathlib import Path
 
+import gymnasium
 import pytest
+import torch
 from PIL import Image
 
+from rlkit import Agent
 from rlkit.cli.options import parse_arguments
 from tests.cli.test_resume import RESUME, assert_same_run
 
@@ -138,3 +142,19 @@ def test_a_run_whose_env_hangs_ends_on_repeated_sigterm_with_its_last_checkpoint
         time.sleep(0.1)
     assert process.wait(60) == 143
     assert "from step 100" in rlkit(f"{RESUME} run").err
+
+
+class Dice(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        return 0, torch.rand(()).item(), True, False, {}
+
+
+@pytest.mark.skipif(os.name == "nt", reason="only a fork inherits a generator")
+def test_workers_do_not_repeat_each_others_draws_from_torch():
+    with closing(Agent(Dice, "q-learning", env_workers=2, backend="eager")) as agent:
+        assert len(set(agent.learn(4).recent_returns)) == 4

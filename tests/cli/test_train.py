@@ -97,6 +97,15 @@ def test_a_run_is_replaced_only_when_asked_and_only_by_a_valid_one(train, files,
     assert Agent.load("run/agent.rlkit").num_timesteps == 20 >= int(rows("run")[-1]["step"])
 
 
+def test_overwrite_leaves_no_old_curve_for_tensorboard_to_join_to_the_new(train, no_curves):
+    train("--steps 20 --out run")
+    Path("run/tensorboard").mkdir()
+    for name in ("events.out.tfevents.1", "notes.txt"):
+        Path("run/tensorboard", name).touch()
+    train("--steps 20 --out run --overwrite")
+    assert os.listdir("run/tensorboard") == ["notes.txt"]
+
+
 @pytest.mark.parametrize("name", ["spec.yaml", "run.json", "agent.rlkit"])
 def test_overwrite_spares_a_file_that_only_has_the_name_of_a_runs(train, name):
     Path(name).write_text("{}")

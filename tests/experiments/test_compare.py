@@ -71,7 +71,10 @@ def test_a_rerun_scores_todays_env_and_a_later_reuse_takes_nothing_older(compare
     prize = 5
     assert prizes(compare(LEARNER, env, seeds=1)) == [5]
     assert prizes(compare(LEARNER, env, seeds=2, reuse=True)) == [5, 5]
-    assert len(list(tmp_path.glob("runs/earlier-1/*.json"))) == 2
+    assert {file.name for file in (tmp_path / "earlier-1").iterdir()} == set(os.listdir(tmp_path)) - {
+        "earlier-1"
+    }
+    assert prizes(compare(LEARNER, env, seeds=2, reuse=True, out=tmp_path / "earlier-1")) == [1, 1]
 
 
 def test_two_functions_that_look_alike_are_two_envs(compare):

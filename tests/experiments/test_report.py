@@ -87,3 +87,15 @@ def test_names_stay_text_in_every_file(tmp_path):
     assert set(NAMES) <= {text.get_text() for text in figure.findobj(Text)}
     assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
     assert all(name in str(comparison) for name in NAMES)
+
+
+def test_a_spec_that_mostly_diverges_is_not_called_better_for_the_runs_that_are_left():
+    comparison = comparison_of({"steady": [[10, 400]] * 12, "wild": [[20, 500]] * 12})
+    for seed in range(8):
+        comparison.results["env", "wild", seed] = Result(error="the loss is not finite", diverged=True)
+    assert comparison.scores("wild").tolist() == [10] * 8 + [500] * 4
+    assert [(row.iqm < 100, row.runs, row.failed) for row in comparison.summary] == [
+        (False, 12, 0),
+        (True, 4, 8),
+    ]
+    assert comparison.pairs[0].first == "steady"

@@ -60,7 +60,9 @@ class _Worker(gymnasium.Env):
         follow_parent(parent)
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Sent to a whole job, it must leave time to save.
         torch.set_num_threads(1)
-        np.random.seed()  # A fork has its parent's global generator, and so would every other worker.
+        # A fork has its parent's global generators, and so would every other worker.
+        np.random.seed()
+        torch.default_generator.seed()
         self._driver = self._make(self._rows.stop - self._rows.start)
         if not isinstance(self._driver.source, gymnasium.Env):
             raise EnvError("with env_workers, the function must make one env, not a vector env")
