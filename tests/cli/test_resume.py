@@ -1,3 +1,4 @@
+import os
 import time
 from pathlib import Path
 
@@ -31,7 +32,9 @@ def test_going_further_equals_one_longer_run(train, rlkit, first, total, n_envs)
     assert_same_run("whole", "parts")
 
 
-@pytest.mark.parametrize(("name", "code"), [("SIGINT", 130), ("SIGTERM", 143)])
+@pytest.mark.parametrize(
+    ("name", "code"), [("SIGINT", 130), ("SIGTERM", 143), *[("SIGBREAK", 149)] * (os.name == "nt")]
+)
 def test_a_signal_saves_and_prints_the_command_that_finishes_the_run(train, rlkit, monkeypatch, name, code):
     train("--steps 200 --out whole")
     with monkeypatch.context() as patch:

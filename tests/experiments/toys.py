@@ -1,12 +1,12 @@
 """Envs and specs whose runs take milliseconds."""
 
-import ctypes
 import os
 import time
 from pathlib import Path
 
 import gymnasium
 import numpy as np
+import psutil
 
 import rlkit
 
@@ -37,7 +37,7 @@ def sabotage(agent):
     if agent.seed == 1:
         raise RuntimeError("=broken\n\x1b[31m|[/bold]")
     if agent.seed == 2 and "SABOTAGED_BY" in os.environ and os.environ["SABOTAGED_BY"] != str(os.getpid()):
-        ctypes.string_at(0)
+        psutil.Process().kill()
     return {"pid": os.getpid()}
 
 
