@@ -34,4 +34,4 @@ class Ticker:
         return {"fired": self._fired}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._fired = state["fired"]
+        self._fired = int(state["fired"])

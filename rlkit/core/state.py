@@ -60,9 +60,12 @@ def restore(parts: Mapping[str, Stateful], stored: Mapping[str, Any]) -> None:
     """
     _require_same_keys(parts, stored, "the agent")
     for path, part in parts.items():
-        state = _fill(part.state_dict(), stored[path], path)
+        own = part.state_dict()
+        state = _fill(own, stored[path], path)
         if hasattr(part, "load_state_dict"):
             part.load_state_dict(state)
+        elif any(isinstance(own[key], Tensor | Prefix) and not isinstance(state[key], Tensor) for key in own):
+            raise CheckpointError(f"{path} was not saved as an array")
 
 
 def read_all(stored: Any) -> Any:

@@ -125,5 +125,5 @@ class Loop:
         return {"recent_returns": list(self.recent_returns), "surplus": asdict(self._surplus)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.recent_returns.extend(state["recent_returns"])
-        self._surplus = Clock(**state["surplus"])
+        self.recent_returns.extend(map(float, state["recent_returns"]))
+        self._surplus = Clock(**{unit: max(0, int(count)) for unit, count in state["surplus"].items()})

@@ -126,7 +126,8 @@ def test_a_run_cannot_be_entered_twice_or_saved_from_another_thread(threads, tmp
 
 
 def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
     monkeypatch.chdir(tmp_path)
     make().save("~/agent.rlkit")
     assert [path.name for path in tmp_path.iterdir()] == ["home"]

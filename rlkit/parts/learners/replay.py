@@ -99,4 +99,4 @@ class ReplayLearner:
         return {"starts_after": self._starts_after, "last_round": self._last_round}
 
     def load_state_dict(self, state: dict[str, int]) -> None:
-        self._starts_after, self._last_round = state["starts_after"], state["last_round"]
+        self._starts_after, self._last_round = int(state["starts_after"]), int(state["last_round"])
