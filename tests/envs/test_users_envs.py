@@ -391,7 +391,8 @@ def test_many_leaves_compile_to_no_more_than_a_few_and_learn_as_the_flat_space_d
         return agent_on(gym.wrappers.FlattenObservation(env) if flat else env, small_spec(), backend="numba")
 
     def lines(agent):
-        return sum(step.program.source.count("\n") for step in agent.training.trainer.steps.values())
+        steps = agent.training.trainer.compiler.steps.values()
+        return sum(step.built.program.source.count("\n") for step in steps)
 
     many, flat = agent(300, False), agent(300, True)
     assert lines(many) <= 1.1 * lines(flat)

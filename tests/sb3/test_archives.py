@@ -92,9 +92,7 @@ def test_an_archive_brings_its_arguments_its_clock_and_adams_moments():
     assert (model.batch_size, model.n_envs, model.num_timesteps) == (9, 2, original.num_timesteps)
     assert model.exploration_rate == original.exploration_rate
     moments, state = model.get_parameters()["policy.optimizer"], original.policy.optimizer.state.values()
-    assert moments["count"] == original._n_updates
-    for name, theirs_name in (("mean", "exp_avg"), ("square", "exp_avg_sq")):
-        assert torch.equal(moments[name], torch.cat([one[theirs_name].flatten() for one in state]))
+    torch.testing.assert_close(list(moments["state"].values()), list(state), atol=0, rtol=0)
 
 
 def test_a_pickled_learning_rate_stays_at_its_last_value_and_learn_says_so(caplog):
@@ -189,7 +187,8 @@ def test_files_that_cannot_be_used_are_refused_with_the_reason():
 def test_the_zoo_agent_of_version_1_scores_500_and_trains_on(capsys):
     model = load(ZOO, "CartPole-v1", gradient_steps=2)
     assert evaluate_policy(model, model.get_env(), 3) == (500, 0)
-    assert (model.train_freq, model.get_parameters()["policy.optimizer"]["count"]) == ((256, "step"), 24_704)
+    assert model.train_freq == (256, "step")
+    assert model.get_parameters()["policy.optimizer"]["state"][0]["step"] == 24_704
     assert model.learn(1, reset_num_timesteps=False)._n_updates == 24_706
     assert (
         main(["eval", str(ZOO), "--env", "CartPole-v1", "--episodes", "3", "--json", "--backend", "eager"])
