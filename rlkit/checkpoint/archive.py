@@ -139,10 +139,12 @@ class StoredArray:
 
     def read_into(self, tensor: Tensor) -> None:
         tensor = tensor.detach()
-        if _dtype_of(tensor) != self.dtype:
+        # A device with no float64 keeps sums in float32, and its files go to and from the others.
+        converts = {_dtype_of(tensor).name, self.dtype.name} == {"float32", "float64"}
+        if _dtype_of(tensor) != self.dtype and not converts:
             raise CheckpointError(f"an array was saved as {self.dtype}, not {tensor.dtype}")
-        if not tensor.is_contiguous():
-            tensor.copy_(torch.as_tensor(self.read()))
+        if converts or not tensor.is_contiguous():
+            tensor.copy_(torch.as_tensor(self.read(), dtype=tensor.dtype))
         elif tensor.is_cpu:
             self.archive.read_into(self.start, _bytes_of(tensor.numpy()))
         elif self.nbytes:

@@ -75,7 +75,7 @@ EvalEnvArguments = Annotated[
 MaxSteps = Annotated[
     int | None, count_option(help="Cut an episode here. By default the env's time limit, or else 10,000.")
 ]
-DEVICE = typer.Option(metavar="NAME", help="auto, cpu, cuda or cuda:N.")
+DEVICE = typer.Option(metavar="NAME", help="auto, cpu, cuda, cuda:N or mps.")
 BACKEND = typer.Option(metavar="NAME", help="auto, numba, cuda-graph or eager.")
 Device = Annotated[str, DEVICE]
 Backend = Annotated[str, BACKEND]

@@ -14,6 +14,7 @@ from rlkit.core.clock import Clock, Ticker, Unit
 from rlkit.core.layout import Layout
 from rlkit.core.memory import MemoryBudget
 from rlkit.core.meter import LossMeter
+from rlkit.core.precision import LACK_FLOAT64
 from rlkit.core.protocols import Compiled, ExplorationSchedule, Stateful
 from rlkit.core.random import Stream, derive_seed, seeding_torch
 from rlkit.core.state import KeptTensor, collect, read_all, restore, zeros
@@ -143,7 +144,9 @@ class Context:
         """
         with replace(self, path=seeded_as or self.child(name).path).seeded():
             part = self.ledger.parts[self.child(name).path] = spec.build(self.child(name), *arguments)
-        self.keep(name, part.to(self.device) if isinstance(part, nn.Module) else part)
+        if isinstance(part, nn.Module):
+            (part.float() if self.device.type in LACK_FLOAT64 else part).to(self.device)
+        self.keep(name, part)
         self.ledger.as_built |= self.ledger.attributes({self.child(name).path: part}).marks()
         return part
 

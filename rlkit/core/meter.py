@@ -6,11 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rlkit.core.state import zeros
+
 
 class LossMeter:
     def __init__(self, device: torch.device) -> None:
-        self.totals = torch.zeros(2, dtype=torch.float64, device=device)
-        self._host = self.totals if device.type == "cpu" else torch.zeros(2, dtype=torch.float64)
+        self.totals = zeros((2,), torch.float64, device)
+        self._host = self.totals if device.type == "cpu" else torch.zeros(2, dtype=self.totals.dtype)
         self.seen: Any = self._host.numpy().data
         """The sum and count as the host last saw them. The sum is not finite after a divergence."""
         self._cleared = 0

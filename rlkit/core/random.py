@@ -9,6 +9,8 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
+from rlkit.core.precision import LACK_FLOAT64, available
+
 # SplitMix64 (Steele, Lea and Flood, 2014). Its constants are written as signed 64-bit integers.
 _GOLDEN = 0x9E3779B97F4A7C15 - 2**64
 _MIXERS = ((30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64))
@@ -51,6 +53,7 @@ class Stream:
 
     def uniform(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
         """Uniform on the open interval (0, 1), in float32 or float64."""
+        dtype = available(dtype, self.state.device)
         count = 52 if dtype == torch.float64 else 23
         return (self._bits(shape, count).to(dtype) + 0.5) * 2.0**-count
 
@@ -61,6 +64,8 @@ class Stream:
 
     def integers(self, high: int | Tensor, *shape: int) -> Tensor:
         """Uniform on 0 .. high - 1."""
+        if self.state.device.type in LACK_FLOAT64:  # A float32 would pass over most of a large range.
+            return self._bits(shape, 62) % (high + (high == 0))
         return (self.uniform(*shape, dtype=torch.float64) * high).long()
 
     def choice(self, weights: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from rlkit.core.errors import CheckpointError
+from rlkit.core.precision import available
 from rlkit.core.protocols import Stateful
 
 DTYPE_NAMES = {np.dtype(code).name for code in "?bBhHiIqQefd"}
@@ -42,6 +43,7 @@ class KeptTensor:
 
 
 def zeros(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    dtype = available(dtype, device)
     if device.type != "cpu":
         return torch.zeros(shape, dtype=dtype, device=device)
     # NumPy takes zeroed pages from the system as they are written; torch.zeros touches them all.
@@ -114,7 +116,7 @@ def _fill(template: Any, stored: Any, path: str) -> Any:
     if template.shape != stored.shape:
         raise CheckpointError(f"{path} was saved with shape {stored.shape}, not {tuple(template.shape)}")
     if in_memory:
-        template.detach().copy_(torch.as_tensor(stored))
+        template.detach().copy_(torch.as_tensor(stored).to(template.dtype))
     else:
         stored.read_into(template)
     return template

@@ -12,7 +12,7 @@ from torch import Tensor
 from rlkit.core.data import Batch, Transition, map_tensors
 from rlkit.core.errors import TooLargeError
 from rlkit.core.protocols import ReplayBuffer
-from rlkit.core.state import KeptTensor
+from rlkit.core.state import KeptTensor, zeros
 from rlkit.core.step_arrays import StepArrays
 from rlkit.core.torch_modes import plain_torch
 from rlkit.engine.actor import Actor
@@ -44,7 +44,7 @@ class Upload:
         memory = staged.numpy()
         for place, data in self._places:
             memory[place] = data
-        self._block.copy_(staged, non_blocking=True)
+        self._block.copy_(staged, non_blocking=self._block.is_cuda)
 
 
 class HostReplay:
@@ -73,10 +73,8 @@ class GpuTrainer(Trainer):
         device = self.context.device
         self._upload, self._is_stale, self._parked = Upload(arrays, device), False, list[KeptTensor]()
         # The actions, then the sum and the count of the losses.
-        self._outcome = torch.zeros(self.arrays.n_envs + 2, dtype=torch.float64, device=device)
-        self._received = torch.zeros(
-            len(self._outcome), dtype=torch.float64, pin_memory=self._outcome.is_cuda
-        )
+        self._outcome = zeros((self.arrays.n_envs + 2,), torch.float64, device)
+        self._received = torch.zeros_like(self._outcome, device=CPU, pin_memory=self._outcome.is_cuda)
         return self._upload.tensors
 
     def _build_buffer(self, backend: str) -> ReplayBuffer | None:
@@ -103,7 +101,7 @@ class GpuTrainer(Trainer):
 
     def _choose(self) -> None:
         super()._choose()
-        self._outcome.copy_(torch.cat([self._step.action.double(), self.losses.totals]))
+        self._outcome.copy_(torch.cat([self._step.action.to(self._outcome.dtype), self.losses.totals]))
 
     def act(self) -> None:
         if self._is_stale:  # Otherwise the last step's upload has brought where the envs stand.

@@ -11,13 +11,14 @@ from torch import Tensor
 from rlkit.core.context import Context
 from rlkit.core.data import Batch, Observation, Transition, leaves_of, observation_of
 from rlkit.core.errors import SpecError
+from rlkit.core.precision import widened
 from rlkit.parts.replay.ring import Ring
 
 
 def _writer(tensor: Tensor) -> Callable[[Any], Any]:
     if tensor.device.type == "cpu":
         return partial(tensor.numpy().__setitem__, ...)
-    return lambda value: tensor.copy_(torch.as_tensor(value))
+    return lambda value: tensor.copy_(torch.as_tensor(value, dtype=tensor.dtype))
 
 
 class Scale:
@@ -124,7 +125,7 @@ class _Window:
         self._ring, self._n_envs = rings[0], context.n_envs
         self._rewards = columns[0].state_dict()["data"].tensor
         self._ahead = torch.arange(context.n_steps, device=context.device)
-        self._powers = context.gamma ** self._ahead.double()
+        self._powers = context.gamma ** widened(self._ahead)
 
     def excess(self, slots: Tensor, bound: Tensor) -> Tensor:
         """Traced. `[B]`: the discounted sum of what each window's rewards have beyond `bound`."""
@@ -132,6 +133,6 @@ class _Window:
         window = (slots[:, None] + self._ahead * self._n_envs) % ring.n_slots
         ends = ring.starts_episode(window) | (window == ring.head()[slots % self._n_envs][:, None])
         inside = (ends & (self._ahead > 0)).cumsum(1) == 0
-        rewards = self._rewards[window].double()
+        rewards = widened(self._rewards[window])
         beyond = rewards - rewards.minimum(bound).maximum(-bound)
         return torch.where(inside, self._powers * beyond, 0.0).sum(1)

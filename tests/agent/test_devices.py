@@ -12,14 +12,17 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 import rlkit
 from rlkit.backends.cuda_graph import CudaGraphBackend, CudaGraphStep, check_capturable
+from rlkit.core.precision import LACK_FLOAT64
 from rlkit.engine import Actor, devices, gpu, parse_device
 from rlkit.engine.devices import gains_from_gpu
 from rlkit.engine.gpu import GpuTrainer
 from rlkit.envs import open_envs
-from rlkit.parts import Context, Ring, TooLargeError, Uniform
+from rlkit.parts import Context, Ring, SpecError, TooLargeError, Uniform
 from tests.agent.toys import same_weights, small_spec
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -138,6 +141,55 @@ def test_cuda_means_the_current_gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 1)
     assert [parse_device(name).index for name in ("cuda", "cuda:0")] == [1, 0]
+
+
+def test_mps_runs_eagerly(monkeypatch):
+    with pytest.raises(SpecError, match="no such GPU"):
+        parse_device("mps:1")
+    monkeypatch.setattr(torch.mps, "device_count", lambda: 1)
+    assert devices.choose_backend("auto", parse_device("mps")) == "eager"
+
+
+@pytest.fixture
+def without_float64():
+    """Call it with a type of device, which then lacks float64 as MPS does."""
+    yield LACK_FLOAT64.add
+    LACK_FLOAT64.intersection_update({"mps"})
+
+
+class RefusingFloat64(TorchDispatchMode):
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        result = operation(*args, **kwargs or {})
+        tensors = [one for one in tree_leaves(result) if isinstance(one, torch.Tensor)]
+        assert not any(one.is_meta and one.dtype == torch.float64 for one in tensors), operation
+        return result
+
+
+@pytest.mark.parametrize("preset", rlkit.presets())
+def test_no_step_needs_float64_on_a_device_that_lacks_it(preset, without_float64):
+    without_float64("meta")
+    spec, envs = small_spec(preset), open_envs("CartPole-v1" if preset == "default" else "Taxi-v4", seed=0)
+    facts = {"n_steps": spec.n_steps, "needs_next_action": spec.target.needs_next_action}
+    with RefusingFloat64():
+        actor = Actor(spec, Context(envs.spaces.layout, device=torch.device("meta"), **facts))
+        for step in GpuTrainer(actor, envs.record.arrays, False, "eager").compiler.steps.values():
+            step.function()
+
+
+@pytest.mark.usefixtures("as_on_a_gpu")
+@pytest.mark.parametrize("preset", ["default", "rainbow.rainbow"])
+def test_an_agent_goes_to_a_device_without_float64_and_back(preset, without_float64, tmp_path):
+    first = rlkit.Agent("CartPole-v1", small_spec(preset), seed=0, backend="eager").learn(40)
+    first.save(tmp_path / "wide")
+    without_float64("cpu")
+    narrow = rlkit.Agent.load(tmp_path / "wide", backend="eager")
+    np.testing.assert_allclose(narrow.q_values(np.ones(4)), first.q_values(np.ones(4)), rtol=1e-5)
+    narrow.learn(40).save(tmp_path / "narrow")
+    expected = narrow.q_values(np.ones(4))
+    LACK_FLOAT64.remove("cpu")
+    back = rlkit.Agent.load(tmp_path / "narrow", backend="eager")
+    np.testing.assert_allclose(back.q_values(np.ones(4)), expected, rtol=1e-5)
+    assert not same_weights(back.learn(10), first)
 
 
 @needs_gpu

@@ -43,7 +43,7 @@ class SumTree:
 
     def set(self, slots: Tensor, weights: Tensor) -> None:
         """Give `slots` `[B]` their `weights` `[B]`. A slot that is named twice gets the larger one."""
-        self.leaves.scatter_reduce_(0, slots, weights.double(), "amax", include_self=False)
+        self.leaves.scatter_reduce_(0, slots, weights.to(self.leaves.dtype), "amax", include_self=False)
         for children, parents in zip(self._levels, self._levels[1:], strict=False):
             slots = slots >> _BITS
             # Summed afresh, because adding the differences would let rounding errors build up.

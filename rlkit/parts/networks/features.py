@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from rlkit.core.context import Context
 from rlkit.core.data import Observation, arrays_of, copied
 from rlkit.core.layout import Layout, Leaf
+from rlkit.core.precision import widened
 
 
 class OneHot(nn.Module):
@@ -73,8 +74,8 @@ class Standardize(nn.Module):
 
     def observe(self, values: Tensor, live: Tensor) -> None:
         """Welford's update, for a batch."""
-        weight = (live & (self.count < self._steps)).double()[:, None]
-        values = values.reshape(values.shape[0], -1).double()
+        weight = widened(live & (self.count < self._steps))[:, None]
+        values = widened(values.reshape(values.shape[0], -1))
         self.count.add_(weight.sum())
         count = self.count.clamp(min=1)
         before = weight * (values - self.mean)

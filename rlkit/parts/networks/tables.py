@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from rlkit.core.context import Context
 from rlkit.core.data import Observation, leaves_of
 from rlkit.core.errors import SpecError
+from rlkit.core.precision import widened
 from rlkit.parts.networks.heads import Plain
 from rlkit.specs.slot_field import Slot
 from rlkit.specs.slots import HeadSpec, NetworkSpec, ValueSpec
@@ -41,7 +42,7 @@ class StateIndex(nn.Module):
 
     def forward(self, obs: Observation) -> Tensor:
         leaves = [leaves_of(obs)[name] for name in self._names]
-        values = torch.cat([leaf.reshape(leaf.shape[0], -1).double() for leaf in leaves], dim=1)
+        values = torch.cat([widened(leaf.reshape(leaf.shape[0], -1)) for leaf in leaves], dim=1)
         digits = ((values - self.low) * self.density).clamp(min=0).minimum(self.last)
         return (digits.long() * self.place).sum(1)
 
