@@ -54,6 +54,8 @@ class Compiler:
         self.backend = backend
         """What ran, or will run, the latest trace."""
         self.steps: dict[str, CompiledStep] = {}
+        self.traces = 0
+        """How often the steps have been built."""
         self._is_traced = self._is_ready = self._is_waiting = False
         self._watch: Watch | None = None
         self._paid_until = time() - _TRACES_AT_ONCE * _TIME_FOR_A_TRACE
@@ -123,7 +125,7 @@ class Compiler:
         backend = get_backend(name)
         for step in self.steps.values():
             step.built = backend.compile(step.function, step.stream)
-        self.backend, self._is_traced = name, True
+        self.backend, self._is_traced, self.traces = name, True, self.traces + 1
 
     def _load(self) -> None:
         for step in self.steps.values():

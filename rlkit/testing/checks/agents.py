@@ -112,6 +112,12 @@ def compiled_equals_eager(subject: Subject) -> None:
     """The Numba backend learns the same weights as eager torch, up to rounding."""
     compiled = _agent(subject.agent, subject.mdp, "numba")
     steps, start, expected = _reference(subject)
+    _learn(compiled, 8)
+    require(
+        compiled.training.trainer.compiler.traces == 1,
+        "a traced method reads a Python value that changes at every step, such as the clock, so it cannot "
+        "stay compiled. Keep the value in a tensor, or use context.scheduled()",
+    )
     gap, moved = (_learn(compiled, steps) - expected).norm(), (expected - start).norm()
     require(
         gap <= 1e-3 * moved + 1e-6, "the weights move by {} in all, and the two runs differ by {}", moved, gap
