@@ -311,6 +311,7 @@ class Agent:
             model=model,
             training=training,
             source=source,
+            statistics=[] if source else self.training.statistics(),
         )
 
     @classmethod
@@ -359,6 +360,7 @@ class Agent:
         actor.load_state_dict(self.actor.state_dict(), self._edited_network())
         twin = self.around(actor, self.spaces, self.n_envs, backend)
         twin.training.recipe = self.training.recipe
+        twin.training.inherited_statistics = self.training.statistics()
         return twin
 
     def _edited_network(self) -> nn.Module | None:

@@ -13,11 +13,9 @@ from rlkit.agent.agent import Agent
 from rlkit.core.arguments import require_count, resolve_seed
 from rlkit.core.errors import SpecError
 from rlkit.core.random import derive_seed
-from rlkit.core.state import read_all
 from rlkit.core.wording import format_return
 from rlkit.envs import Envs, Episode, open_envs
 from rlkit.envs.recipe import Wrapper, choose_env
-from rlkit.envs.resuming.statistics import Statistics, statistics_in
 from rlkit.envs.spaces.guards import Violation
 
 DEFAULT_MAX_STEPS = 10_000
@@ -89,7 +87,7 @@ def evaluate(
         spaces=own.spaces if own else None,
         for_evaluation=True,
         render_mode=render_mode,
-        statistics=_statistics(own) if own else None,
+        statistics=own.training.statistics() if own else None,
     )
     with closing(envs):
         choose = _agents_choice(own, envs, seed, deterministic) if own else _functions_choice(agent, envs)
@@ -109,15 +107,6 @@ def evaluate(
         )
     _, returns, lengths = zip(*played, strict=True)
     return Evaluation(np.array(returns), np.array(lengths), capped)
-
-
-def _statistics(agent: Agent) -> Statistics:
-    """Those of the wrappers that normalised what it learned from. A loaded agent's are still in its file."""
-    training = agent.training
-    if training.envs is not None:
-        return training.envs.statistics()
-    source = None if training.loop else training.state()[1]
-    return read_all(statistics_in((source or {}).get("envs", {}).get("driver")))
 
 
 def _agents_choice(agent: Agent, envs: Envs, seed: int, deterministic: bool) -> Callable[[set[int]], None]:

@@ -13,6 +13,7 @@ from rlkit.core.weights import Flat
 from rlkit.engine import Actor, Loop, Trainer, build_trainer, carried_over
 from rlkit.envs import Envs, OwnLoop, Recipe, Spaces, StepRecord, open_envs
 from rlkit.envs.recipe import choose_env
+from rlkit.envs.resuming.statistics import Statistics, statistics_in
 
 log = logging.getLogger("rlkit")
 
@@ -27,6 +28,8 @@ class Training:
         self._record: StepRecord | None = None
         self._own_loop: OwnLoop | None = None
         self._saved: tuple[str, Contents] | None = None
+        self.inherited_statistics: Statistics = []
+        """From a weights-only file, or from the agent that this is a snapshot of."""
 
     @property
     def trainer(self) -> Trainer:
@@ -37,6 +40,7 @@ class Training:
         """Take over the recipe and the training state of a checkpoint, without opening either."""
         self.recipe = Recipe.from_json(saved.env)
         self._saved = None if saved.training is None else (path, saved)
+        self.inherited_statistics = read_all(saved.statistics)
         self._actor.networks.listeners.append(self._follow_edit)
 
     def _follow_edit(self, earlier: Flat | None) -> None:
@@ -57,6 +61,7 @@ class Training:
             workers=workers,
             spaces=self.spaces,
             record=self._record,
+            statistics=self.inherited_statistics,
         )
         try:
             self.attach(envs, env if is_recipe else None)
@@ -98,6 +103,13 @@ class Training:
 
     def _saved_source(self) -> dict[str, Any]:
         return read_all(self._saved[1].source or {}) if self._saved else {}
+
+    def statistics(self) -> Statistics:
+        """Those of the wrappers that normalised what the agent learned from."""
+        if self.envs is not None:
+            return self.envs.statistics()
+        source = (self._saved and self._saved[1].source) or {}
+        return read_all(statistics_in(source.get("envs", {}).get("driver"))) or self.inherited_statistics
 
     def turn_to_envs(self) -> tuple[Loop, Envs]:
         """For `learn`. A loaded agent makes its env now."""

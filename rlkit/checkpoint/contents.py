@@ -39,6 +39,8 @@ class Contents(BaseModel):
     """None in a weights-only file."""
     source: dict[str, Any] | None
     """Where the envs stand, or a loop of the user's own. None wherever `training` is."""
+    statistics: list[tuple[str, dict[str, Any]]] = []
+    """Of the env's normalising wrappers, where `source` does not hold them."""
 
     @field_validator("source")
     @classmethod

@@ -94,7 +94,11 @@ def open_envs(
             _in_training[id(core)].disturb()
         if statistics and owned and isinstance(driver, ListDriver | VectorDriver):
             for layers in driver.layers():
-                give_statistics(layers, statistics)
+                if (missing := give_statistics(layers, statistics)) and for_evaluation:
+                    raise EnvError(
+                        f"the agent learned from observations that {missing} had scaled, but {name} has no "
+                        "such wrapper in this process. Add it, or pass an env object that scales them alike"
+                    )
         record = record or StepRecord(spaces or own, facts.n_envs, cast)
         driver.attach(record, Purpose(not for_evaluation, obey_masks))
         envs = Envs(driver, record, name, owned, int(seed) % SEED_RANGE if reseed or is_new else None)

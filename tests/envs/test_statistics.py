@@ -1,5 +1,7 @@
 """An agent's weights are made for its wrappers' running statistics, so those go wherever it goes."""
 
+from contextlib import nullcontext
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -7,6 +9,9 @@ from gymnasium.wrappers import NormalizeObservation
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 import rlkit
+import rlkit.sb3
+from rlkit.cli.loading import load_agent
+from rlkit.core.errors import EnvError
 from tests.agent.toys import small_spec
 from tests.envs.toys import Count, Walk
 
@@ -38,12 +43,14 @@ def test_they_outlive_a_resume_that_is_not_exact_and_reach_an_evaluation(make, w
     resumed = rlkit.Agent.load(tmp_path / "agent", make, env_workers=workers, backend="eager")
     agent.close()
     firsts = [resumed.training.envs.obs[""].flat[0]]
-    for one in (agent, rlkit.Agent.load(tmp_path / "agent", backend="eager")):
+    agent.save(tmp_path / "weights", weights_only=True)
+    loaded = [rlkit.Agent.load(tmp_path / name, backend="eager") for name in ("agent", "weights")]
+    for one in (agent, agent.snapshot(), *loaded, loaded[0].snapshot()):
         seen = []
         rlkit.evaluate(one, make, 1, on_step=lambda envs, seen=seen: seen.append(envs.obs[""].flat[0]))
         firsts.append(seen[0])
     resumed.close()
-    assert firsts == pytest.approx([-1.27] * 3, abs=0.1)  # New statistics would give 0.
+    assert firsts == pytest.approx([-1.27] * 6, abs=0.1)  # New statistics would give 0.
 
 
 def test_those_of_each_key_are_kept(tmp_path):
@@ -58,3 +65,16 @@ def test_an_env_object_keeps_its_own_in_an_evaluation():
     env = counting()
     rlkit.evaluate(trained(counting), env, 1)
     assert env.obs_rms.count < 5
+
+
+def test_an_env_that_is_made_without_the_wrapper_is_refused():
+    with pytest.raises(EnvError, match="NormalizeObservation had scaled"):
+        rlkit.evaluate(trained(counting).snapshot(), Count, 1)
+
+
+@pytest.mark.parametrize("scales", [True, False])
+def test_the_command_scores_no_model_on_observations_that_it_never_saw(scales, tmp_path):
+    env = VecNormalize(DummyVecEnv([lambda: gym.make("CartPole-v1")]), norm_obs=scales)
+    rlkit.sb3.DQN("MlpPolicy", env, seed=0).learn(20).save(tmp_path / "model.zip")
+    with pytest.raises(EnvError, match="VecNormalize had scaled") if scales else nullcontext():
+        assert rlkit.evaluate(load_agent(tmp_path / "model.zip"), "CartPole-v1", 1).mean > 0

@@ -42,13 +42,20 @@ def statistics_of(layers: list[Layer]) -> Statistics:
     return [(kind, {name: values_of(one) for name, one in own.items()}) for kind, own in held if own]
 
 
-def give_statistics(layers: list[Layer], statistics: Statistics) -> None:
-    """Unless the layers normalise in another way than those that the statistics came from."""
-    takers = [(layer, held) for layer in layers if (held := _held(layer))]
-    if [(layer.kind, set(held)) for layer, held in takers] == [(kind, set(own)) for kind, own in statistics]:
-        for (layer, held), (_, own) in zip(takers, statistics, strict=True):
+def give_statistics(layers: list[Layer], statistics: Statistics) -> str | None:
+    """Each goes to the next layer of its kind. Returns a kind that scaled observations and is missing."""
+    takers, missing = [(layer, held) for layer in layers if (held := _held(layer))], None
+    for kind, own in statistics:
+        fitting = (
+            at for at, (layer, held) in enumerate(takers) if layer.kind == kind and own.keys() == held.keys()
+        )
+        if (place := next(fitting, None)) is not None:
+            layer, held = takers.pop(place)
             for name, statistic in held.items():
                 layer.set(name, with_values(statistic, own[name]))
+        elif "obs_rms" in own:
+            missing = kind
+    return missing
 
 
 def statistics_in(state: dict[str, Any] | None) -> Statistics:
