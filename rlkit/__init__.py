@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from rlkit.agent.callbacks import EpisodeRecord as EpisodeRecord
     from rlkit.agent.evaluation import Evaluation as Evaluation
     from rlkit.agent.evaluation import evaluate as evaluate
+    from rlkit.agent.logs import Log as Log
     from rlkit.agent.monitors import Checkpoint as Checkpoint
     from rlkit.agent.monitors import EvalCallback as EvalCallback
     from rlkit.agent.monitors import StopAtReturn as StopAtReturn
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from rlkit.agent.spec import preset as preset
     from rlkit.agent.tensorboard import TensorBoard as TensorBoard
     from rlkit.core.errors import RlkitError as RlkitError
+    from rlkit.engine import Stats as Stats
     from rlkit.experiments.comparing import compare as compare
     from rlkit.experiments.tuning import tune as tune
     from rlkit.export.onnx import export_onnx as export_onnx
@@ -26,10 +28,12 @@ _EXPORTS = {
     "agent.agent": ["Agent"],
     "agent.callbacks": ["Callback", "EpisodeRecord"],
     "agent.evaluation": ["Evaluation", "evaluate"],
+    "agent.logs": ["Log"],
     "agent.monitors": ["Checkpoint", "EvalCallback", "StopAtReturn"],
     "agent.spec": ["AgentSpec", "load_spec", "preset"],
     "agent.tensorboard": ["TensorBoard"],
     "core.errors": ["RlkitError"],
+    "engine": ["Stats"],
     "experiments.comparing": ["compare"],
     "experiments.tuning": ["tune"],
     "export.onnx": ["export_onnx"],

@@ -6,6 +6,7 @@ import tempfile
 import threading
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -22,7 +23,7 @@ from rlkit.checkpoint.contents import Contents, blaming, read_checkpoint, versio
 from rlkit.core.arguments import require_count, require_path, resolve_seed
 from rlkit.core.clock import Clock
 from rlkit.core.errors import CheckpointError, EnvError, SpecError
-from rlkit.engine import Actor, AgentSpec, Predictor, build_actor, choose_backend
+from rlkit.engine import Actor, AgentSpec, Predictor, Stats, build_actor, choose_backend
 from rlkit.envs import Recipe, Spaces, open_envs
 from rlkit.envs.opening import innermost, require_size
 from rlkit.envs.recipe import Wrapper, choose_env
@@ -164,6 +165,11 @@ class Agent:
     def recent_returns(self) -> list[float]:
         """Of the latest 100 training episodes."""
         return list(self.training.loop.recent_returns) if self.training.loop else []
+
+    @property
+    def stats(self) -> Stats:
+        """How training is going. A loaded agent has them again once it has an env."""
+        return self.training.trainer.stats() if self.training.loop else Stats()
 
     def learn(
         self,
@@ -307,6 +313,7 @@ class Agent:
             seed=self.seed,
             steps=self.clock.steps,
             episodes=self.clock.episodes,
+            first_reward=self.clock.first_reward,
             own_encoder=self.encoder is not None,
             model=model,
             training=training,
@@ -342,7 +349,10 @@ class Agent:
                 raise CheckpointError(
                     "it was trained with an encoder of your own. Pass one like it as `encoder=`"
                 )
-            spec, clock = AgentSpec.model_validate(saved.spec), Clock(saved.steps, saved.episodes)
+            spec, clock = (
+                AgentSpec.model_validate(saved.spec),
+                Clock(saved.steps, saved.episodes, saved.first_reward),
+            )
             spaces = Spaces.from_json(saved.spaces, spec.network.needs_true_bounds)
             actor = build_actor(spec, spaces.layout, saved.seed, clock, device, backend, encoder)
             actor.load_state_dict(saved.model, network)
@@ -354,7 +364,7 @@ class Agent:
 
     def snapshot(self, device: str | None = None) -> Self:
         """A separate agent with this one's weights as they are now, and none of its replay."""
-        clock, backend = Clock(self.num_timesteps, self.num_episodes), "auto" if device else self._backend
+        clock, backend = replace(self.clock), "auto" if device else self._backend
         layout = self.spaces.layout
         actor = build_actor(self.spec, layout, self.seed, clock, device or self.device, backend, self.encoder)
         actor.load_state_dict(self.actor.state_dict(), self._edited_network())

@@ -91,6 +91,7 @@ class EvalCallback(Callback):
     def on_step(self, agent: Agent) -> bool:
         result = self._evaluate(agent)
         self.history.append((agent.num_timesteps, result))
+        agent.training.evaluations.append(self.history[-1])
         if result.mean > self.best_mean:
             self.best, self.best_mean = agent.snapshot(), result.mean
             if self._path is not None:

@@ -22,7 +22,7 @@ _LEAST_LINE_GAP, _MOST_LINE_GAP = 2.0, 60.0
 
 
 class ProgressBar(Callback):
-    """Steps, speed, the mean of the latest 20 returns, and epsilon.
+    """Steps, speed, the mean of the latest 20 returns, the latest evaluation, and epsilon.
 
     On a terminal, Rich's own thread draws a bar from the agent's counters. Elsewhere it prints plain lines,
     further apart as the run goes on.
@@ -81,13 +81,14 @@ class ProgressBar(Callback):
             since, steps = self._under_way
             if agent.num_timesteps > steps and (seconds := time.monotonic() - since):
                 speed = f"{(agent.num_timesteps - steps) / seconds:,.0f}"
-        returns = agent.recent_returns[-RECENT_EPISODES:]
+        returns, evaluations = agent.recent_returns[-RECENT_EPISODES:], agent.training.evaluations
         other = {"episodes": agent.num_episodes, "steps": agent.num_timesteps}
         del other[self._progress()[2]]
         return {
             **{unit: f"{count:,}" for unit, count in other.items()},
             "steps/s": speed,
             "return": format_return(fmean(returns)) if returns else "-",
+            **({"eval": format_return(evaluations[-1][1].mean)} if evaluations else {}),
             "epsilon": f"{agent.epsilon:.3f}",
         }
 

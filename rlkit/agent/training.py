@@ -28,6 +28,8 @@ class Training:
         self._record: StepRecord | None = None
         self._own_loop: OwnLoop | None = None
         self._saved: tuple[str, Contents] | None = None
+        self.evaluations: list[tuple[int, Any]] = []
+        """The step and the `Evaluation` of each one that a callback has made, for those that show them."""
         self.inherited_statistics: Statistics = []
         """From a weights-only file, or from the agent that this is a snapshot of."""
 
@@ -149,7 +151,7 @@ class Training:
             self._observe(own.end_step(obs, step, next_obs, masks, live), len(own.finished))
         finally:
             if own.finished:
-                self.loop.record(own.finished)  # type: ignore[union-attr]
+                self.loop.record(own.finished, own.record.last_infos)  # type: ignore[union-attr]
             self._pause()
 
     def _new_own_loop(self, has_masks: bool) -> OwnLoop:

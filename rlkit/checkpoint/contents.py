@@ -3,10 +3,18 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import torch
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from rlkit.checkpoint.archive import Archive, write_archive
 from rlkit.checkpoint.upgrade import upgraded
@@ -33,6 +41,8 @@ class Contents(BaseModel):
     seed: _Int64
     steps: _Int64
     episodes: _Int64
+    first_reward: _Int64 | None = 0
+    """The steps before the first reward other than zero; None if there has been none."""
     own_encoder: bool
     model: dict[str, Any]
     training: dict[str, Any] | None
@@ -48,6 +58,12 @@ class Contents(BaseModel):
         if source and not ("place" in source and all(isinstance(part, dict) for part in source.values())):
             raise ValueError("it must hold the envs' place and their state")
         return source
+
+    @model_validator(mode="after")
+    def _was_rewarded_in_time(self) -> Self:
+        if (self.first_reward or 0) > self.steps:
+            raise ValueError("its first reward comes after its last step")
+        return self
 
 
 def versions_for(spec: Spec) -> dict[str, str]:

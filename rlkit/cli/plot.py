@@ -21,14 +21,13 @@ def plot(
     title: Annotated[str | None, typer.Option(metavar="TEXT", help="By default the env.")] = None,
 ) -> None:
     """Draw the learning curves of one run or several."""
-    from rlkit.runs.episodes import read_episodes
     from rlkit.runs.folder import RunFolder
 
     folders = [RunFolder(run) for run in runs]
     envs = dict.fromkeys(folder.read_plan().env for folder in folders)
-    episodes = {str(folder.path): read_episodes(folder.episodes) for folder in folders}
+    histories = {str(folder.path): folder.read_history() for folder in folders}
     from rlkit.runs.curve import save_curve
 
-    out = out or (folders[0].curve if len(episodes) == 1 else Path("curves.png"))
-    save_curve(episodes, out, ", ".join(envs) if title is None else title, window)
+    out = out or (folders[0].curve if len(histories) == 1 else Path("curves.png"))
+    save_curve(histories, out, ", ".join(envs) if title is None else title, window)
     print(f"Wrote {out}")

@@ -222,4 +222,7 @@ def _report(folder: "RunFolder", agent: "Agent", plan: "Plan", envs: RunEnvs, ou
     if plan.eval_env:
         print(f"Scored on {envs.held_out}")
     print(messages.score(evaluate(agent, envs.held_out, EPISODES)))
-    print("Watch it with:", messages.command("play", folder.path, *loading.naming(envs.own)))
+    if notices := agent.stats.notices:
+        print(*notices, sep="\n")
+    else:
+        print("Watch it with:", messages.command("play", folder.path, *loading.naming(envs.own)))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 Unit = Literal["steps", "episodes"]
+ScheduleUnit = Literal["steps", "episodes", "rewarded_steps"]
 
 
 @dataclass(slots=True)
@@ -12,6 +13,13 @@ class Clock:
 
     steps: int = 0
     episodes: int = 0
+    first_reward: int | None = None
+    """The steps that came before the first reward other than zero."""
+
+    @property
+    def rewarded_steps(self) -> int:
+        """The steps since then."""
+        return 0 if self.first_reward is None else self.steps - self.first_reward
 
 
 class Ticker:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import torch
@@ -14,6 +15,7 @@ from rlkit.core.clock import Clock, Ticker, Unit
 from rlkit.core.layout import Layout
 from rlkit.core.memory import MemoryBudget
 from rlkit.core.meter import LossMeter
+from rlkit.core.metrics import Metric, Metrics
 from rlkit.core.precision import LACK_FLOAT64
 from rlkit.core.protocols import Compiled, ExplorationSchedule, Stateful
 from rlkit.core.random import Stream, derive_seed, seeding_torch
@@ -45,10 +47,15 @@ class Ledger:
     """Each writes a schedule's level. Its key starts with the path of its part."""
     memory: MemoryBudget = field(default_factory=MemoryBudget)
     meter: LossMeter | None = None
+    metrics: Metrics = field(default_factory=Metrics)
     parent: "Ledger | None" = None
     """Its parts may be held by these, but are not saved with them."""
     as_built: dict[str, str] = field(default_factory=dict)
     """The marks of the parts' plain values. A checkpoint holds only those that have changed."""
+
+    def sharing(self, **fields: Any) -> "Ledger":
+        """A new one for more of the same agent."""
+        return Ledger(streams=self.streams, metrics=self.metrics, **fields)
 
     def attributes(self, parts: Mapping[str, Any] | None = None) -> Attributes:
         """Of the parts that have no `state_dict` of their own making."""
@@ -97,7 +104,8 @@ class Ledger:
         try:
             for stream in self.streams:
                 stream.state, stream.deterministic = source.state, deterministic
-            yield
+            with self.metrics.muted():
+                yield
         finally:
             for stream, state in zip(self.streams, states, strict=True):
                 stream.state, stream.deterministic = state, False
@@ -188,10 +196,10 @@ class Context:
         # Writing to the memory itself is much faster, but a network's moves when it is shared.
         stays = self.device.type == "cpu" and "network" not in self.path.split(".")
         write = partial(tensor.numpy().reshape(1).data.__setitem__, 0) if stays else tensor.fill_
-        clock, level, counts_steps = self.clock, schedule.level, schedule.unit == "steps"
+        clock, level, time = self.clock, schedule.level, attrgetter(schedule.unit)
 
         def refresh() -> None:
-            write(level(clock.steps if counts_steps else clock.episodes))
+            write(level(time(clock)))
 
         refresh()
         self.ledger.refreshers[self.path, id(tensor)] = refresh
@@ -203,6 +211,10 @@ class Context:
         if self.ledger.meter is None:
             self.ledger.meter = self.ledger.state["losses"] = LossMeter(self.device)
         return self.ledger.meter
+
+    def metric(self, name: str) -> Metric:
+        """A number for `agent.stats` and the loggers. Parts that give the same name share it."""
+        return self.ledger.metrics.named(name, self.device)
 
     def compile(self, name: str, step: Callable[[], None]) -> Compiled:
         """Hand `step` to the agent's backend. It takes no arguments and changes tensors in place."""

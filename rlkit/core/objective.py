@@ -7,7 +7,13 @@ from torch import Tensor, nn
 
 from rlkit.core.backup import Backup, Evaluator, RuleInputs, checked, mixture, pick
 from rlkit.core.data import Atoms, Batch, copied
+from rlkit.core.metrics import Metric
 from rlkit.core.protocols import Policy, QNetwork, TargetRule, ValueModel
+
+
+def times(values: Tensor, unit: Tensor | None) -> Tensor:
+    """From a network's unit of reward to the env's."""
+    return values if unit is None else values * unit
 
 
 @dataclass(frozen=True)
@@ -20,6 +26,9 @@ class Objective:
     level: Tensor
     weights: nn.ParameterList = field(default_factory=nn.ParameterList)
     """The value model's own parameters, which are trained with the network's."""
+    unit: Tensor | None = None
+    """The reward that the value model, the rule and the policy count as one. Learners see the env's units."""
+    td_error: Metric | None = None
 
     def target(self, batch: Batch, online: QNetwork, target: QNetwork) -> Atoms:
         """The mixture `[B, K * M]` that the batch's actions should predict. It carries no gradient."""
@@ -38,9 +47,19 @@ class Objective:
         from_target = from_online if target is online else evaluator(target)
         with torch.no_grad():
             step = RuleInputs(batch, from_online, from_target, behaviour)
-            return checked(self.rule.backup(step), len(batch.action)), step.next_atoms
+            backup, atoms = checked(self.rule.backup(step), len(batch.action)), step.next_atoms
+            offset, bonus = (one if one is None else times(one, self.unit) for one in backup[2:])
+            return backup._replace(offset=offset, bonus=bonus), Atoms(
+                times(atoms.values, self.unit), atoms.probs
+            )
 
     def loss(self, raw: Tensor, batch: Batch, target: Atoms) -> tuple[Tensor, Tensor]:
         """The importance-weighted mean loss of outputs `[B, A, N]`, and each row's unweighted error `[B]`."""
+        if self.td_error is not None:
+            with torch.no_grad():
+                q = times(pick(self.value.atoms(raw.detach()).mean(), batch.action), self.unit)
+                self.td_error.add((batch.weight * (q - target.mean()).abs()).sum() / batch.weight.sum())
+        if self.unit is not None:
+            target = Atoms(target.values / self.unit, target.probs)
         loss, error = self.value.loss(pick(raw, batch.action), target)
         return (batch.weight * loss).mean(), error.detach()

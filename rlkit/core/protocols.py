@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from torch import Tensor
 
-from rlkit.core.clock import Unit
+from rlkit.core.clock import ScheduleUnit
 from rlkit.core.data import Atoms, Batch, Loss, Observation, Transition
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class ExplorationSchedule(Protocol):
     """A pure function of time in plain Python. It also serves learning rates and the like."""
 
     @property
-    def unit(self) -> Unit:
+    def unit(self) -> ScheduleUnit:
         """What `time` counts."""
 
     def level(self, time: int) -> float: ...

@@ -2,6 +2,7 @@
 
 from rlkit.engine.actor import Actor, build_actor
 from rlkit.engine.devices import choose_backend, parse_device
+from rlkit.engine.diagnosis.stats import Stats
 from rlkit.engine.edits.rebuilding import carried_over
 from rlkit.engine.gpu import build_trainer
 from rlkit.engine.loop import EpisodeRecord, Loop
@@ -15,6 +16,7 @@ __all__ = [
     "EpisodeRecord",
     "Loop",
     "Predictor",
+    "Stats",
     "Trainer",
     "build_actor",
     "build_trainer",

@@ -14,7 +14,8 @@ from rlkit.core.context import Context, Ledger
 from rlkit.core.data import Observation, blank_observation, copied
 from rlkit.core.errors import SpecError
 from rlkit.core.layout import Layout
-from rlkit.core.objective import Objective
+from rlkit.core.metrics import TD_ERROR, Metrics
+from rlkit.core.objective import Objective, times
 from rlkit.core.protocols import Policy, ValueModel
 from rlkit.core.random import Stream
 from rlkit.core.torch_modes import plain_torch
@@ -23,7 +24,9 @@ from rlkit.engine.averaging import WeightAverage
 from rlkit.engine.devices import CPU, gains_from_gpu, parse_device
 from rlkit.engine.edits.networks import Networks, copy_everything
 from rlkit.engine.policies import OnePerRow, Undisturbed, keeps_state
+from rlkit.engine.reward_scale import RewardScale, takes_any_unit
 from rlkit.engine.spec import AgentSpec
+from rlkit.parts.networks.tables import QTable
 
 _EDITS = "edits"
 
@@ -42,10 +45,11 @@ class NoiselessQ:
     value: ValueModel
     streams: Ledger
     no_draws: Stream
+    unit: Tensor | None
 
     def __call__(self, network: nn.Module, obs: Observation) -> Tensor:
         with self.streams.drawing_from(self.no_draws, deterministic=True):
-            return _q(self.value, network, obs)
+            return times(_q(self.value, network, obs), self.unit)
 
 
 def _q(value: ValueModel, network: nn.Module, obs: Observation) -> Tensor:
@@ -61,14 +65,22 @@ class Actor:
         self.value = context.build("value", spec.value)
         self._value_weights = self._gather_value_weights()
         self.policy = context.build("policy", spec.policy)
-        spare = replace(context, ledger=Ledger())
+        spare = replace(context, ledger=Ledger(metrics=Metrics(is_muted=True)))
         self._policy_keeps_state = keeps_state(
             spare.build("policy", spec.policy.model_copy(deep=True)), spare
         )
         self._onlooker: Policy = Undisturbed(self.policy) if self._policy_keeps_state else self.policy
         self.level = context.scheduled(spec.exploration)
         self._no_draws = Stream(0, context.device)
-        self.noiseless_q = NoiselessQ(self.value, Ledger(streams=context.ledger.streams), self._no_draws)
+        # A table has no size of step to suit to the rewards.
+        scales = (
+            spec.scale_rewards
+            and not isinstance(self.network, QTable)
+            and takes_any_unit(spec.value, context)
+        )
+        self.reward_scale = RewardScale(context.child("reward-scale")) if scales else None
+        self._unit = self.reward_scale.unit if self.reward_scale else None
+        self.noiseless_q = NoiselessQ(self.value, context.ledger.sharing(), self._no_draws, self._unit)
         self._check_outputs()
         self.average: WeightAverage | None = None
         """Set by the trainer, if the spec asks for one."""
@@ -93,7 +105,7 @@ class Actor:
             hide_illegal(q, legal), legal.clone(), self.level.clone()
         )
         # A user's policy may have overlooked the mask, and the env must not pay for that.
-        return Decision(q, stream.choice(torch.where(legal, probs, 0.0)))
+        return Decision(times(q, self._unit), stream.choice(torch.where(legal, probs, 0.0)))
 
     def exploration_level(self) -> float:
         schedule = self.spec.exploration
@@ -163,11 +175,19 @@ class Actor:
 
     def spare_network(self) -> nn.Module:
         """A copy that no checkpoint holds."""
-        return self.copy_network(replace(self.context, ledger=Ledger(streams=self.context.ledger.streams)))
+        return self.copy_network(replace(self.context, ledger=self.context.ledger.sharing()))
 
     def objective(self, context: Context) -> Objective:
         rule = context.build("target", self.spec.target)
-        return Objective(rule, self.value, self._onlooker, self.level, self._value_weights)
+        return Objective(
+            rule,
+            self.value,
+            self._onlooker,
+            self.level,
+            self._value_weights,
+            self._unit,
+            context.metric(TD_ERROR),
+        )
 
     def _gather_value_weights(self) -> nn.ParameterList:
         tensors = tensors_of(self.context.ledger.attributes({"value": self.value}).values())

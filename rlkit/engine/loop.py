@@ -2,12 +2,12 @@
 
 import math
 from collections import deque
-from dataclasses import asdict
 from typing import Any, NamedTuple, Protocol
 
 from rlkit.core.clock import Clock
 from rlkit.core.errors import DivergenceError
 from rlkit.core.step_arrays import Episode
+from rlkit.engine.diagnosis.notices import SHORTEST_RUN
 from rlkit.engine.trainer import Trainer
 
 RECENT_EPISODES = 100
@@ -26,6 +26,8 @@ class EpisodeRecord(NamedTuple):
     """The mean over the updates since an episode last ended; NaN if there were none."""
     epsilon: float
     """The exploration level at its end."""
+    info: dict[str, Any]
+    """What the env's last `step` gave."""
 
 
 class Source(Protocol):
@@ -34,6 +36,8 @@ class Source(Protocol):
     name: str
     finished: list[Episode]
     """The episodes that have ended, until the loop clears the list."""
+    last_infos: list[dict[str, Any]]
+    """The `info` with which each env's latest episode ended."""
 
     def ready(self) -> None:
         """Make the arrays show where the next step starts. A user's code may have run since the last one."""
@@ -63,14 +67,18 @@ class Loop:
 
     def run(self, source: Source, watcher: Watcher) -> None:
         self.trainer.prepare()
+        first_step = self._clock.steps
         try:
             self._run(source, watcher)
         except DivergenceError as error:
             raise DivergenceError(f"{source.name} {error}") from None
         finally:
             self.trainer.pause()
+        if self._clock.steps - first_step >= SHORTEST_RUN and self.goal[0] > 0:  # Not after a `stop`.
+            self.trainer.notices.check(is_at_end=True)
         reached = zip((self._clock.steps, self._clock.episodes), self.goal, strict=True)
-        self._surplus = Clock(*(int(max(0, now - end)) if math.isfinite(end) else 0 for now, end in reached))
+        steps, episodes = (int(max(0, now - end)) if math.isfinite(end) else 0 for now, end in reached)
+        self._surplus = Clock(steps, episodes)
 
     def _run(self, source: Source, watcher: Watcher) -> None:
         trainer, clock, finished = self.trainer, self._clock, source.finished
@@ -86,14 +94,14 @@ class Loop:
                 raise
             if finished or clock.steps >= watcher.next_step:
                 trainer.pause()
-                watcher(self.record(finished))
+                watcher(self.record(finished, source.last_infos))
                 self._resume(source)
 
     def _resume(self, source: Source) -> None:
         source.ready()
         self.trainer.resume()
 
-    def record(self, finished: list[Episode]) -> list[EpisodeRecord]:
+    def record(self, finished: list[Episode], infos: list[dict[str, Any]]) -> list[EpisodeRecord]:
         """Take the episodes that the last step has ended."""
         if not finished:
             return []
@@ -103,9 +111,10 @@ class Loop:
             self.trainer.actor.exploration_level(),
         )
         records = []
-        for number, (_, total, length) in enumerate(finished, clock.episodes - len(finished) + 1):
-            records.append(EpisodeRecord(number, clock.steps, total, length, loss, level))
+        for number, (env, total, length) in enumerate(finished, clock.episodes - len(finished) + 1):
+            records.append(EpisodeRecord(number, clock.steps, total, length, loss, level, infos[env]))
             self.recent_returns.append(total)
+            self.trainer.notices.add_episode(total, level)
         finished.clear()
         return records
 
@@ -122,7 +131,8 @@ class Loop:
         self.goal = (-math.inf, -math.inf)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"recent_returns": list(self.recent_returns), "surplus": asdict(self._surplus)}
+        surplus = {"steps": self._surplus.steps, "episodes": self._surplus.episodes}
+        return {"recent_returns": list(self.recent_returns), "surplus": surplus}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.recent_returns.extend(map(float, state["recent_returns"]))

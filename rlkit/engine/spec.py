@@ -52,6 +52,8 @@ class AgentSpec(Spec):
     """The rewards summed before bootstrapping."""
     average_steps: int = Field(default=0, ge=0)
     """Predict with the weights' moving average over about this many steps; 0 uses the latest weights."""
+    scale_rewards: bool = False
+    """Whether the network counts in units of a typical reward. Q-values stay in the env's own."""
 
     if TYPE_CHECKING:
 
@@ -68,6 +70,7 @@ class AgentSpec(Spec):
             gamma: float = ...,
             n_steps: int = ...,
             average_steps: int = ...,
+            scale_rewards: bool = ...,
         ) -> None: ...
 
     @model_validator(mode="before")

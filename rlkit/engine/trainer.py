@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Container
 from dataclasses import replace
-from math import isfinite
+from math import isfinite, nan
 from typing import Any, cast
 
 import numpy as np
@@ -12,9 +12,10 @@ from torch import Tensor
 
 from rlkit.backends import BackendName
 from rlkit.core.backup import pick
-from rlkit.core.context import Ledger, is_within
+from rlkit.core.context import is_within
 from rlkit.core.data import Transition, arrays_of, copied, from_arrays
 from rlkit.core.errors import DivergenceError
+from rlkit.core.metrics import GRADIENT_NORM, TD_ERROR
 from rlkit.core.protocols import Learner, ReplayBuffer, Stateful
 from rlkit.core.state import collect
 from rlkit.core.step_arrays import StepArrays
@@ -22,11 +23,16 @@ from rlkit.core.weights import Flat, flat_weights
 from rlkit.engine.actor import Actor
 from rlkit.engine.averaging import WeightAverage
 from rlkit.engine.devices import choose_backend
+from rlkit.engine.diagnosis.notices import CHECK_STEPS, Notices
+from rlkit.engine.diagnosis.stats import Stats, StepStatistics
 from rlkit.engine.edits.compiler import CompiledStep, Compiler
 from rlkit.engine.edits.rebuilding import REBUILT, carried_over, fitted
 from rlkit.parts.learners.descent import VALUE_OPTIMIZER
 from rlkit.parts.networks.features import step_observer
 from rlkit.specs.slots import LearnerParts
+
+_DIAGNOSIS = "diagnosis"
+_ADDED_LATER = {VALUE_OPTIMIZER, "policies", _DIAGNOSIS}
 
 
 class Trainer:
@@ -54,11 +60,15 @@ class Trainer:
             n_envs=arrays.n_envs,
             path="training",
             compiler=lambda *step: self.compiler.compile(*step),
-            ledger=Ledger(streams=shared.streams, memory=copy.deepcopy(shared.memory), parent=shared),
+            ledger=shared.sharing(memory=copy.deepcopy(shared.memory), parent=shared),
         )
         self.compiler = self._new_compiler(backend)
         self.losses, self._loss = context.losses, context.losses.seen
         self._bind(arrays)
+        diagnosis = context.child(_DIAGNOSIS)
+        self._statistics, self._metrics = StepStatistics(diagnosis), diagnosis.keep("metrics", shared.metrics)
+        self.notices = diagnosis.keep("notices", Notices(actor.spec, self.clock, self._statistics))
+        self._rewards = arrays.reward.data
         self._exploring, self._policy = context.stream("exploration"), actor.policy_for(context)
         self.buffer: Any = None
         objective, buffer = actor.objective(context), self._build_buffer(backend)
@@ -114,6 +124,8 @@ class Trainer:
     def observe(self, steps: int, episodes: int) -> None:
         """Keep the step that the source has made, count it, and run the updates that fall due."""
         clock = self.clock
+        if clock.first_reward is None and any(self._rewards) and self.arrays.reward[self.arrays.live].any():
+            clock.first_reward = clock.steps
         clock.steps += steps
         clock.episodes += episodes
         self._store.run()
@@ -123,6 +135,19 @@ class Trainer:
         if not isfinite(self._loss[0]):
             self.losses.clear()
             raise DivergenceError(f"at step {clock.steps}: {self._explain_divergence()}")
+        if clock.steps % CHECK_STEPS < steps:
+            self.notices.check(is_at_end=False)
+
+    def stats(self) -> Stats:
+        metrics = self._metrics.means()
+        return Stats(
+            *self._statistics.q_and_return(),
+            td_error=metrics.pop(TD_ERROR, nan),
+            gradient_norm=metrics.pop(GRADIENT_NORM, nan),
+            action_shares=self._statistics.action_shares(),
+            metrics=metrics,
+            notices=list(self.notices.current(is_at_end=True).values()),
+        )
 
     def _explain_divergence(self) -> str:
         reasons = (
@@ -138,7 +163,8 @@ class Trainer:
     def _choose(self) -> None:
         """Traced."""
         step = self._step
-        action = self.actor(self._obs, self._mask, self._exploring, self._policy).action
+        q, action = self.actor(self._obs, self._mask, self._exploring, self._policy)
+        self._statistics.latest_q.copy_(q)
         if step.next_action is not None:
             action = torch.where(self._first | ~pick(self._mask, step.next_action), action, step.next_action)
         step.action.copy_(action)
@@ -159,6 +185,9 @@ class Trainer:
         if step.next_action is not None:
             step.next_action.copy_(actor(step.next_obs, step.next_mask, self._exploring, self._policy).action)
         self._show_network(step.obs, step.live)
+        self._statistics.observe(step)
+        if actor.reward_scale:
+            actor.reward_scale.observe(step.reward, step.live)
         self.learner.observe(step)
         if actor.average:
             actor.average.update(step.live)
@@ -207,9 +236,7 @@ class Trainer:
     def load_state_dict(self, state: dict[str, Any], sparing: Container[str] = ()) -> None:
         fresh = collect(self.context.ledger.state)
         # Earlier files have no state for these, which then start afresh.
-        later = {
-            path: part for path, part in fresh.items() if {VALUE_OPTIMIZER, "policies"} & {*path.split(".")}
-        }
+        later = {path: part for path, part in fresh.items() if _ADDED_LATER & {*path.split(".")}}
         self.context.ledger.load_state_dict(later | fitted(state, fresh), self.context.device, sparing)
 
     def _on_device(self, arrays: list[np.ndarray]) -> list[Tensor]:

@@ -33,6 +33,7 @@ class Envs:
         self.action, self.reward, self.live = arrays.action, arrays.reward, arrays.live
         self.terminated, self.truncated = arrays.terminated, arrays.truncated
         self.finished, self.returns, self.lengths = record.finished, record.returns, record.lengths
+        self.last_infos = record.last_infos
         self.observation, self.render, self.last = driver.observation, driver.render, driver.last
         self.steps = 0
         """Live transitions so far."""

@@ -97,7 +97,7 @@ class OwnLoop:
                 returns[row] += self._rewards[row]
                 lengths[row] += 1
                 if terminated[row] or truncated[row]:
-                    self.record.end_episode(row)
+                    self.record.end_episode(row, {})
                     self._ended.add(row)
         return count
 

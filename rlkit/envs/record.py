@@ -1,6 +1,7 @@
 """What every source of steps keeps: the arrays, their guards, and the episodes in progress."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -19,11 +20,15 @@ class StepRecord:
         self.returns, self.lengths = np.zeros(n_envs), np.zeros(n_envs, np.int64)
         """Of the episodes in progress."""
         self.finished: list[Episode] = []
+        self.last_infos: list[dict[str, Any]] = [{} for _ in range(n_envs)]
+        """With which each env's latest episode ended."""
 
     def start_episode(self, env: int) -> None:
         self.arrays.first[env], self.returns[env], self.lengths[env] = True, 0.0, 0
 
-    def end_episode(self, env: int, report: Any = None, needs_report: bool = False) -> None:
+    def end_episode(
+        self, env: int, info: Mapping[str, Any], report: Any = None, needs_report: bool = False
+    ) -> None:
         """`report` is `info["episode"]`, from a monitor that may sit below wrappers that change rewards."""
         total, length = self.returns.item(env), self.lengths.item(env)
         self.start_episode(env)
@@ -34,6 +39,7 @@ class StepRecord:
                 total = float(report["r"])
         elif needs_report:
             return  # a life was lost, and the game goes on
+        self.last_infos[env] = dict(info)  # The env may use its own again.
         self.finished.append(Episode(env, total, length))
 
     def _place(self) -> list[np.ndarray]:

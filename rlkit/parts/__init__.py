@@ -14,6 +14,7 @@ from rlkit.core.errors import (
 )
 from rlkit.core.follower import Follower
 from rlkit.core.layout import Layout, Leaf
+from rlkit.core.metrics import Metric
 from rlkit.core.objective import Objective
 from rlkit.core.protocols import (
     ExplorationSchedule,
@@ -39,7 +40,7 @@ from rlkit.parts.policies import Boltzmann, EpsilonGreedy
 from rlkit.parts.replay.ring import Ring
 from rlkit.parts.replay.uniform import RingSpec, Uniform
 from rlkit.parts.rules import Double, ExpectedSarsa, Sarsa, Vanilla
-from rlkit.parts.schedules import Constant, Exponential, Linear
+from rlkit.parts.schedules import Constant, Exponential, Linear, Power
 from rlkit.parts.values import Scalar, huber
 from rlkit.specs.hook import Contribution, hookimpl
 from rlkit.specs.slot_field import Slot
@@ -96,6 +97,7 @@ __all__ = [
     "LearnerSpec",
     "Linear",
     "Loss",
+    "Metric",
     "Mlp",
     "NetworkSpec",
     "NoSync",
@@ -110,6 +112,7 @@ __all__ = [
     "Policy",
     "PolicySpec",
     "Polyak",
+    "Power",
     "QNetwork",
     "Replay",
     "ReplayBuffer",

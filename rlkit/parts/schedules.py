@@ -54,3 +54,21 @@ class Exponential(ScheduleSpec):
 
     def level(self, time: int) -> float:
         return max(self.end, self.start * self.decay**time)
+
+
+class Power(ScheduleSpec):
+    """`max(end, start / (1 + time / scale) ** power)`: it suits a run of any length."""
+
+    kind: Literal["power"] = "power"
+    start: NonNegativeFloat = 1.0
+    """The level at time zero."""
+    end: NonNegativeFloat = 0.01
+    """The floor."""
+    scale: PositiveInt = 1000
+    """The time for which it stays near `start`."""
+    power: float = Field(default=1.0, gt=0, le=10)
+    """How fast it falls from then on."""
+
+    def level(self, time: int) -> float:
+        level = self.start / (1 + time / self.scale) ** self.power
+        return level if level > self.end else self.end

@@ -13,6 +13,7 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
 from rlkit.core.files import atomic_write
+from rlkit.runs.csv_logs import History
 from rlkit.runs.errors import RunError, accessing
 
 FORMATS = (".png", ".svg", ".pdf")
@@ -40,10 +41,9 @@ STYLE: dict[str, Any] = {
     "ytick.left": False,
     "legend.frameon": False,
 }
-Episodes = Mapping[str, np.ndarray]
 
 
-def save_curve(runs: Mapping[str, Episodes], path: Path, title: str, window: int | None = None) -> None:
+def save_curve(runs: Mapping[str, History], path: Path, title: str, window: int | None = None) -> None:
     """Return, loss and epsilon against steps. `window` episodes are averaged; by default a 30th of a run."""
     if path.suffix.lower() not in FORMATS:
         raise RunError(f"cannot write {path}: a curve's name ends in {', '.join(FORMATS)}")
@@ -53,14 +53,15 @@ def save_curve(runs: Mapping[str, Episodes], path: Path, title: str, window: int
             figure.savefig(file, format=path.suffix[1:].lower(), dpi=130)
 
 
-def draw_curve(runs: Mapping[str, Episodes], title: str, window: int | None) -> Figure:
+def draw_curve(histories: Mapping[str, History], title: str, window: int | None) -> Figure:
+    runs = {name: history.episodes for name, history in histories.items()}
     figure = Figure(figsize=(9, 6.2), layout=ConstrainedLayoutEngine(w_pad=0.14, h_pad=0.09))
     figure.suptitle(title, x=0.016, ha="left", fontsize=14, fontweight="bold")
     panels = figure.subplot_mosaic("RR;LE", height_ratios=(2.6, 1))
     returns, losses, levels = panels["R"], panels["L"], panels["E"]
     window = window or max(1, min(len(run["step"]) for run in runs.values()) // 30)
-    lines = []
-    for index, run in enumerate(runs.values()):
+    lines, scores = [], []
+    for index, (run, evaluations) in enumerate(histories.values()):
         pen = pen_of(index)
         shown = np.linspace(0, len(run["step"]) - 1, min(len(run["step"]), _MOST_POINTS)).astype(int)
         steps = run["step"][shown]
@@ -69,14 +70,20 @@ def draw_curve(runs: Mapping[str, Episodes], title: str, window: int | None) -> 
         lines += returns.plot(steps, trailing_mean(run["return"], window)[shown], lw=2, zorder=3, **pen)
         losses.plot(steps, trailing_mean(run["loss"], window)[shown], lw=1.4, **pen)
         levels.plot(steps, run["epsilon"][shown], lw=1.4, **pen)
+        if evaluations and len(evaluations["step"]):
+            marks = {"ms": 5.5, "mfc": "white", "mew": 1.4, "zorder": 4, "color": pen["color"]}
+            scores += returns.plot(evaluations["step"], evaluations["mean"], "D", **marks)
 
+    if scores:
+        returns.legend(scores[:1], ["Greedy evaluation"], loc="best", handletextpad=0.2)
     _leave_out_outliers(returns, np.concatenate([run["return"] for run in runs.values()]))
     returns.set_title("Return of each episode" + (f", and the mean of the last {window:,}" * (window > 1)))
     losses.set_title("Loss")
     levels.set_title("Epsilon")
     levels.set_ylim(bottom=0, top=1.05 * max(levels.get_ylim()[1] / 1.05, 1))
     _scale_losses(losses)
-    last_step = max(run["step"].max(initial=1) for run in runs.values())
+    logs = [log for history in histories.values() for log in history if log]
+    last_step = max(log["step"].max(initial=1) for log in logs)
     for axes in panels.values():
         count_steps(axes, last_step)
     if not any(len(run["step"]) for run in runs.values()):
@@ -109,7 +116,7 @@ def _leave_out_outliers(axes: Axes, returns: np.ndarray) -> None:
     """A few disastrous first episodes would flatten all the rest."""
     if len(returns) < 50:
         return
-    low, high = np.quantile(returns, 0.02), returns.max()
+    low, high = np.quantile(returns, 0.02), axes.dataLim.ymax
     bottom = low - (high - low) * 0.25
     if low < high and returns.min() < low - (high - low):
         axes.set_ylim(bottom, high + (high - bottom) * 0.05)

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
 from rlkit.core.files import OPEN_FILES_ARE_LOCKED, atomic_write
-from rlkit.runs.episodes import waiting_rows_of
+from rlkit.runs.csv_logs import EPISODES, EVALUATIONS, History, read_log, waiting_rows_of
 from rlkit.runs.errors import RunError, RunExistsError, accessing
 from rlkit.runs.plan import Plan
 from rlkit.specs.files import explain
@@ -33,10 +33,11 @@ class RunFolder:
         self.checkpoint = self.path / "agent.rlkit"
         self.best = self.path / "best.rlkit"
         self.episodes = self.path / "episodes.csv"
+        self.evaluations = self.path / "evaluations.csv"
         self.curve = self.path / "curve.png"
         self.tensorboard = self.path / "tensorboard"
-        self._products = [self.checkpoint, self.best, self.episodes, self.curve, self.spec]
-        self._products.append(waiting_rows_of(self.episodes))
+        self._products = [self.checkpoint, self.best, self.episodes, self.evaluations, self.curve, self.spec]
+        self._products += map(waiting_rows_of, (self.episodes, self.evaluations))
         self._lock = self.path / ".lock"
         self._made = [folder for folder in (self.path, *self.path.parents) if not os.path.lexists(folder)]
         """The folders that a run which fails to start must not leave behind, innermost first."""
@@ -65,6 +66,10 @@ class RunFolder:
         except (ValueError, RecursionError) as error:
             problem = explain(error) if isinstance(error, ValidationError) else f"it is not JSON ({error})"
             raise RunError(f"{self.plan} does not describe a run: {problem!s:.1000}") from None
+
+    def read_history(self) -> History:
+        evaluations = read_log(self.evaluations, EVALUATIONS) if self.evaluations.exists() else None
+        return History(read_log(self.episodes, EPISODES), evaluations)
 
     def write_plan(self, plan: Plan) -> None:
         _write(self.plan, json.dumps(plan.model_dump(), indent=2) + "\n")

@@ -1,5 +1,6 @@
 """Training an agent in a run folder."""
 
+import logging
 import signal
 import time
 from collections.abc import Iterable
@@ -11,7 +12,7 @@ from rlkit.agent.callbacks import Callback, EpisodeRecord
 from rlkit.agent.monitors import EvalCallback, StopAtReturn
 from rlkit.agent.tensorboard import TensorBoard
 from rlkit.envs import Recipe
-from rlkit.runs.episodes import EpisodeLog, read_episodes
+from rlkit.runs.csv_logs import EPISODES, EVALUATIONS, CsvLog
 from rlkit.runs.errors import RunError
 from rlkit.runs.folder import RunFolder
 from rlkit.runs.plan import Plan
@@ -25,23 +26,30 @@ _SELECTION_SEED = 1_000_003
 
 
 class Recorder(Callback):
-    """Logs episodes and saves checkpoints, so that the log never holds less than the checkpoint counts.
+    """Writes the logs and the checkpoints, so that a log never holds less than the checkpoint counts.
 
     Unless the plan gives an interval in steps, a save is due after 10 seconds, or after 50 times as long as
     the last one took if that is longer.
     """
 
-    def __init__(self, folder: RunFolder, agent: Agent, checkpoint_every: int | None) -> None:
-        self._folder, self._log = folder, EpisodeLog(folder.episodes, agent.num_episodes)
-        self._by_steps, self.every = checkpoint_every is not None, checkpoint_every or 100
+    def __init__(self, folder: RunFolder, agent: Agent, plan: Plan) -> None:
+        self._folder, self._episodes = folder, CsvLog(folder.episodes, EPISODES, agent.num_episodes)
+        if (last := self._episodes.last_found) < agent.num_episodes:
+            logging.getLogger("rlkit").warning(
+                "%s has lost episodes %d to %d.", folder.episodes, last + 1, agent.num_episodes
+            )
+        self._logs, self._evaluations_logged = [self._episodes], len(agent.training.evaluations)
+        if plan.eval_every or folder.evaluations.exists():
+            self._logs.append(CsvLog(folder.evaluations, EVALUATIONS, agent.num_timesteps))
+        self._by_steps, self.every = plan.checkpoint_every is not None, plan.checkpoint_every or 100
         self.saved_step = agent.num_timesteps
         self._next_save, self._next_flush = time.monotonic() + CHECKPOINT_SECONDS, 0.0
 
     def on_episode(self, agent: Agent, episode: EpisodeRecord) -> None:
-        self._log.add(episode)
+        self._episodes.add(episode[:-1])
         if (now := time.monotonic()) >= self._next_flush:
             self._next_flush = now + _FLUSH_SECONDS
-            self._log.flush()
+            self._flush(agent, to_disk=False)
 
     def on_step(self, agent: Agent) -> None:
         if self._by_steps or time.monotonic() >= self._next_save:
@@ -50,13 +58,23 @@ class Recorder(Callback):
     def on_end(self, agent: Agent, failed: bool) -> None:
         if failed:
             with suppress(RunError):  # The first error is the one to report.
-                self._log.flush(to_disk=True)
+                self._flush(agent, to_disk=True)
+
+    def _flush(self, agent: Agent, to_disk: bool) -> None:
+        for step, result in agent.training.evaluations[self._evaluations_logged :]:
+            returns = result.returns
+            self._logs[1].add(
+                (step, result.mean, result.std, returns.min(), returns.max(), result.lengths.mean())
+            )
+            self._evaluations_logged += 1
+        for log in self._logs:
+            log.flush(to_disk=to_disk)
 
     def save(self, agent: Agent) -> None:
         if agent.num_timesteps == self.saved_step:
             return
         began = time.monotonic()
-        self._log.flush(to_disk=True)
+        self._flush(agent, to_disk=True)
         agent.save(self._folder.checkpoint)
         self.saved_step, now = agent.num_timesteps, time.monotonic()
         self._next_save = now + max(CHECKPOINT_SECONDS, TRAINING_PER_SAVING * (now - began))
@@ -83,7 +101,7 @@ def train_run(
     with StopOnSignal(
         agent, f"The step did not finish. The last checkpoint is kept in {folder.checkpoint}."
     ) as stopper:
-        recorder = Recorder(folder, agent, plan.checkpoint_every)
+        recorder = Recorder(folder, agent, plan)
         watchers, evaluator = [*callbacks, stopper], None
         if plan.eval_every:
             evaluator = EvalCallback(
@@ -117,4 +135,4 @@ def train_run(
 def _save_curve(folder: RunFolder, plan: Plan) -> None:
     from rlkit.runs.curve import save_curve
 
-    save_curve({plan.env: read_episodes(folder.episodes)}, folder.curve, plan.env)
+    save_curve({plan.env: folder.read_history()}, folder.curve, plan.env)

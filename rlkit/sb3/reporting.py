@@ -5,7 +5,7 @@ from typing import Any
 
 from rlkit.agent.agent import Agent
 from rlkit.agent.callbacks import Callback, EpisodeRecord
-from rlkit.agent.tensorboard import Statistics
+from rlkit.agent.logs import Statistics
 from rlkit.sb3.logger import Logger, run_folder
 from rlkit.sb3.timed_agent import TimedAgent
 

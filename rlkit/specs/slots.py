@@ -7,7 +7,7 @@ from typing import Any, ClassVar, cast
 
 from torch import Tensor, nn
 
-from rlkit.core.clock import Unit
+from rlkit.core.clock import ScheduleUnit
 from rlkit.core.context import Context
 from rlkit.core.objective import Objective
 from rlkit.core.protocols import (
@@ -46,8 +46,8 @@ class ScheduleSpec(PartSpec):
     """An `ExplorationSchedule`. A bare number is a constant."""
 
     slot = "schedule"
-    unit: Unit = "steps"
-    """What time is counted in."""
+    unit: ScheduleUnit = "steps"
+    """What time is counted in. `rewarded_steps` are the steps from the first reward other than zero on."""
 
     @abstractmethod
     def level(self, time: int) -> float: ...
@@ -70,6 +70,11 @@ class ValueSpec(PartSpec):
     slot = "value"
     reads_features: ClassVar[bool] = False
     """Whether `head` works on a network's features, which a table does not have."""
+
+    @property
+    def support_is_relative(self) -> bool:
+        """Whether atoms with fixed values count in typical rewards, and not in the env's own units."""
+        return False
 
     @property
     def outputs(self) -> int:

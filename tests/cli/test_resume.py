@@ -7,7 +7,7 @@ import pytest
 
 from rlkit import Agent
 from rlkit.cli import messages
-from rlkit.runs.episodes import EpisodeLog, read_episodes
+from rlkit.runs.csv_logs import EPISODES, CsvLog, read_log
 
 pytestmark = pytest.mark.usefixtures("no_curves")
 RESUME = "train hallway:Hallway-v0 --resume"
@@ -88,7 +88,7 @@ def test_the_process_exits_with_the_signals_code(spawn):
 def test_rows_from_after_the_checkpoint_are_dropped(tail):
     kept = b"episode,step,return,length,loss,epsilon\n1,3,1,3,,1\n2,6,1,3,,1\n"
     Path("log.csv").write_bytes(kept + tail)
-    EpisodeLog(Path("log.csv"), episodes=2)
+    CsvLog(Path("log.csv"), EPISODES, last=2)
     assert Path("log.csv").read_bytes() == kept
 
 
@@ -166,7 +166,8 @@ def test_a_run_goes_on_while_a_spreadsheet_locks_its_log_and_loses_no_row(
         patch.setattr(Path, "open", locking)
         train("--steps 200 --checkpoint-every 50 --out parts")
     assert (
-        len(read_episodes(Path("parts/episodes.csv"))["step"]) == Agent.load("parts/agent.rlkit").num_episodes
+        len(read_log(Path("parts/episodes.csv"), EPISODES)["step"])
+        == Agent.load("parts/agent.rlkit").num_episodes
     )
     rlkit(f"{RESUME} parts --steps 300")
     assert_same_run("whole", "parts")

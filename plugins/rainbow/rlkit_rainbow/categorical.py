@@ -51,6 +51,10 @@ class C51(ValueSpec):
     def outputs(self) -> int:
         return self.n_atoms
 
+    @property
+    def support_is_relative(self) -> bool:
+        return self.v_min is None
+
     def support(self) -> Tensor:
         """`[N]`, rising."""
         if self.v_min is None or self.v_max is None:

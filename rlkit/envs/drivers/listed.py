@@ -127,7 +127,7 @@ class ListDriver:
 
     def _end(self, row: int) -> None:
         games = len(self._record.finished)
-        self._record.end_episode(row, self.infos[row].get("episode"), self._counts_lives)
+        self._record.end_episode(row, self.infos[row], self.infos[row].get("episode"), self._counts_lives)
         if self.last[row] and len(self._record.finished) > games:
             self._playing = [member for member in self._playing if member[0] != row]
         else:

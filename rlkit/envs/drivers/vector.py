@@ -112,7 +112,8 @@ class VectorDriver:
         for row in ended:
             if same_step:
                 self._write_final(row, *api.final(self.infos, row))
-            record.end_episode(row, api.report(self.infos, row), self.facts.counts_lives)
+            info = api.last_info(self.infos, row)
+            record.end_episode(row, info, api.report(self.infos, row), self.facts.counts_lives)
             # Envs step together, so only one that is alone can be left at its last episode's end.
             is_ours = api.mode is AutoresetMode.DISABLED and not (self.last[row] and self._n_envs == 1)
             if is_ours or (journal and journal.is_due(row)):

@@ -66,6 +66,9 @@ class VectorApi(Protocol):
     def final(self, infos: Any, env: int) -> tuple[Any, Any]:
         """The observation and the `info["action_mask"]` with which a same-step env's episode ended."""
 
+    def last_info(self, infos: Any, env: int) -> dict[str, Any]:
+        """The `info` with which an episode ended."""
+
     def report(self, infos: Any, env: int) -> Any:
         """The `info["episode"]` with which an episode ended, or None."""
 
@@ -167,6 +170,10 @@ class GymnasiumApi:
         if obs is None and (obs := _info(infos, env, "terminal_observation")) is None:
             raise Violation("it resets in the same step, but info['final_obs'] is missing", env)
         return obs, (_info(infos, env, "final_info") or {}).get(MASK_KEY)
+
+    def last_info(self, infos: Any, env: int) -> dict[str, Any]:
+        own = _own_info(infos, env)
+        return own.get("final_info", own)
 
     def report(self, infos: Any, env: int) -> Any:
         return (_info(infos, env, "final_info") or {}).get("episode") or _info(infos, env, "episode")
@@ -271,6 +278,9 @@ class VecEnvApi:
             raise Violation("an episode ended, but info['terminal_observation'] is missing", env)
         return infos[env]["terminal_observation"], infos[env].get(MASK_KEY)
 
+    def last_info(self, infos: Any, env: int) -> dict[str, Any]:
+        return infos[env]
+
     def report(self, infos: Any, env: int) -> Any:
         return infos[env].get("episode") if self._reports_are_true else None
 
@@ -312,6 +322,19 @@ def _info(infos: Any, env: int, key: str) -> Any:
     if key not in infos or (f"_{key}" in infos and not infos[f"_{key}"][env]):
         return None
     return row_of(infos[key], env)
+
+
+def _own_info(infos: Any, env: int) -> dict[str, Any]:
+    """All of one env's entries. A wrapper may add one that is not a row for each env, which stays whole."""
+    if not isinstance(infos, dict):
+        return infos[env]
+    own = {}
+    for key, value in infos.items():
+        is_flags = isinstance(key, str) and key.startswith("_") and key[1:] in infos
+        if not is_flags and (f"_{key}" not in infos or infos[f"_{key}"][env]):
+            has_row = isinstance(value, np.ndarray) and value.ndim and len(value) > env
+            own[key] = _own_info(value, env) if isinstance(value, dict) else value[env] if has_row else value
+    return own
 
 
 @contextmanager

@@ -20,6 +20,7 @@ from gymnasium.vector import AsyncVectorEnv
 
 from rlkit.core.errors import EnvError
 from rlkit.core.orphans import follow_parent
+from rlkit.core.state import unstorable_in
 from rlkit.envs.drivers.driver import Driver, MaskSource, Purpose
 from rlkit.envs.record import StepRecord
 from rlkit.envs.spaces.guards import Violation
@@ -34,6 +35,11 @@ def _results(record: StepRecord, rows: slice) -> list[memoryview]:
     states = [array for side in (arrays.now, arrays.after) for array in (*side.arrays.values(), side.mask)]
     steps = [arrays.reward, arrays.terminated, arrays.truncated, arrays.first, record.returns, record.lengths]
     return [array[rows].data.cast("B") for array in (*states, *steps)]
+
+
+def _sendable(info: dict[str, Any]) -> dict[str, Any]:
+    """Its numbers, text and arrays. Any other object might end the worker as it is pickled."""
+    return {key: value for key, value in info.items() if not unstorable_in({key: value})}
 
 
 class _Worker(gymnasium.Env):
@@ -74,7 +80,13 @@ class _Worker(gymnasium.Env):
         self._driver.attach(self._record, purpose)
 
     def _report(self) -> Any:
-        finished = [episode._replace(env=episode.env + self._rows.start) for episode in self._record.finished]
+        finished = [
+            (
+                episode._replace(env=episode.env + self._rows.start),
+                _sendable(self._record.last_infos[episode.env]),
+            )
+            for episode in self._record.finished
+        ]
         self._record.finished.clear()
         return b"".join(self._memory), finished, self._driver.mask_source
 
@@ -150,7 +162,9 @@ class WorkerDriver:
             start, self.mask_source = 0, masks
             for place in places:
                 place[:] = data[start : (start := start + len(place))]
-            self._record.finished += finished
+            for episode, info in finished:
+                self._record.finished.append(episode)
+                self._record.last_infos[episode.env] = info
 
     def reset(self, seed: int | None) -> None:
         self._take(self._ask("start", seed))

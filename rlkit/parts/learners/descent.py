@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from rlkit.core.context import Context
 from rlkit.core.data import Atoms, Batch, copied
+from rlkit.core.metrics import GRADIENT_NORM
 from rlkit.core.objective import Objective
 from rlkit.core.weights import flat_of, in_training
 from rlkit.parts.learners.optimizers import Adam
@@ -38,7 +39,7 @@ class Descent:
             context.build(VALUE_OPTIMIZER, spec.optimizer, values.vector) if values.parameters else None
         )
         self._learning_rate = context.scheduled(spec.learning_rate)
-        self._losses = context.losses
+        self._losses, self._norms = context.losses, context.metric(GRADIENT_NORM)
 
     def fit(self, batch: Batch, target: Atoms) -> Tensor:
         """Traced. One step on the loss of `batch` against `target`. Returns each row's error `[B]`."""
@@ -50,6 +51,7 @@ class Descent:
             gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
         gradient = torch.cat([part.reshape(-1) for part in gradients])
         norm = (gradient * gradient).sum().sqrt()
+        self._norms.add(norm)
         if self._max_norm is not None:
             gradient.mul_((self._max_norm / (norm + 1e-6)).clamp(max=1))
         # A gradient that is not finite stops the run, through the meter, and never reaches the weights.

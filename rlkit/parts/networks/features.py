@@ -1,6 +1,8 @@
 """From the leaves of an observation to one vector of features."""
 
+import math
 from collections.abc import Callable, Iterable
+from typing import Literal
 
 import numpy as np
 import torch
@@ -50,7 +52,7 @@ def as_float(values: Tensor, leaf: Leaf) -> Tensor:
 
 
 class Standardize(nn.Module):
-    """Centres and scales each element by its statistics over the first `steps` steps."""
+    """Centres and scales each element by its statistics over the first `steps` steps, or over all so far."""
 
     count: Tensor
     mean: Tensor
@@ -58,9 +60,9 @@ class Standardize(nn.Module):
     shift: Tensor
     scale: Tensor
 
-    def __init__(self, size: int, steps: int) -> None:
+    def __init__(self, size: int, steps: int | Literal["all"]) -> None:
         super().__init__()
-        self._steps = steps
+        self._steps = math.inf if steps == "all" else steps
         self.register_buffer("count", torch.zeros((), dtype=torch.float64))
         self.register_buffer("mean", torch.zeros(size, dtype=torch.float64))
         self.register_buffer("squares", torch.zeros(size, dtype=torch.float64))
@@ -95,7 +97,10 @@ class Features(nn.Module):
     order: Tensor | None
 
     def __init__(
-        self, context: Context, standardize_steps: int, convolve: Callable[[Leaf], nn.Module] | None
+        self,
+        context: Context,
+        standardize_steps: int | Literal["all"],
+        convolve: Callable[[Leaf], nn.Module] | None,
     ) -> None:
         super().__init__()
 

@@ -94,8 +94,8 @@ class Mlp(NetworkSpec):
     """Applied after each hidden layer."""
     layer_norm: bool = False
     """Whether LayerNorm comes before each activation."""
-    standardize_steps: NonNegativeInt = 0
-    """Standardise observations by their statistics over this many first steps; 0 leaves them as they are."""
+    standardize_steps: NonNegativeInt | Literal["all"] = 0
+    """Standardise observations by their statistics over this many first steps, or `all` so far."""
     head: Slot[HeadSpec] = Plain()
     """How the outputs become one row for each action."""
     head_hidden: tuple[PositiveInt, ...] = Field(default=(), max_length=64)

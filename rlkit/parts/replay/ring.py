@@ -98,9 +98,15 @@ class Ring:
                 lost = store.overwritten(self.recent(ages, self._arange(self._n_envs)[:, None]))
                 self.sizes.sub_((lost & (ages >= 0)).sum(1))
 
-    def draw(self, stream: Stream, size: int) -> Tensor:
-        """The slots of `size` records, uniformly and with replacement."""
-        ends = self.sizes.cumsum(0)
+    def draw(self, stream: Stream, size: int, share: float = 1.0, least: int = 0) -> Tensor:
+        """The slots of `size` records, uniformly and with replacement.
+
+        They come from the latest `share` of all that were ever added, or the latest `least` if that is more.
+        """
+        sizes = self.sizes
+        if share < 1:
+            sizes = sizes.minimum((self._written * share).long().clamp(min=max(1, least // self._n_envs)))
+        ends = sizes.cumsum(0)
         position = stream.integers(ends[-1], size)
         env = (position[:, None] >= ends[:-1]).sum(1) if self._n_envs > 1 else torch.zeros_like(position)
         return self.recent(ends[env] - 1 - position, env)

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 from torch import Tensor
 
 from rlkit.core.context import Context
@@ -25,14 +25,16 @@ class RingSpec(BufferSpec):
 
 
 class UniformBuffer:
-    def __init__(self, context: Context, capacity: int | None) -> None:
-        self.ring, self._stream = Ring(context, capacity), context.stream()
+    def __init__(self, context: Context, spec: "Uniform") -> None:
+        self.ring, self._stream, self._spec = Ring(context, spec.capacity), context.stream(), spec
 
     def add(self, transition: Transition) -> None:
         self.ring.add(transition)
 
     def sample(self, size: int) -> Batch:
-        return self.ring.batch(self.ring.draw(self._stream, size))
+        return self.ring.batch(
+            self.ring.draw(self._stream, size, self._spec.recent_share, self._spec.recent_steps)
+        )
 
     def take_errors(self, batch: Batch, errors: Tensor) -> None:
         """Errors do not change what is drawn."""
@@ -42,6 +44,10 @@ class Uniform(RingSpec):
     """The latest steps, each as likely to be drawn as any other."""
 
     kind: Literal["uniform"] = "uniform"
+    recent_share: float = Field(default=1.0, gt=0, le=1)
+    """Draw only from this latest share of the run, so that the memory grows with it."""
+    recent_steps: PositiveInt = 10_000
+    """Draw from at least this many latest steps, whatever `recent_share` is."""
 
     def build(self, context: Context) -> UniformBuffer:
-        return UniformBuffer(context, self.capacity)
+        return UniformBuffer(context, self)

@@ -1,0 +1,54 @@
+"""The unit in which a network counts rewards, so that it learns alike in cents and in millions."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from rlkit.core.context import Context, Ledger
+from rlkit.core.precision import widened
+from rlkit.engine.devices import CPU
+from rlkit.specs.slots import ValueSpec
+
+_RECENT_SHARE = 0.2
+"""The typical size is a moving mean over this share of the rewards so far."""
+_SETTLING = 100
+"""The rewards over which it is a plain mean, and the unit equals it."""
+_OUTLIER = 100
+"""A reward counts as at most this many typical ones, so that one accident does not rescale every value."""
+_SLACK = 2.0
+"""The unit stays put within this factor of the typical size, because Q-values move with it."""
+
+
+class RewardScale:
+    """Follows the mean size of the rewards that are not zero. Rare ones then count as much as dense ones.
+
+    It only adds, multiplies and compares, so rewards times a power of two give exactly that times the unit.
+    """
+
+    def __init__(self, context: Context) -> None:
+        self.unit = context.zeros("unit").fill_(1)
+        self._size, self._count = (context.zeros(name, dtype=torch.float64) for name in ("size", "count"))
+
+    def observe(self, reward: Tensor, live: Tensor) -> None:
+        """Traced."""
+        sizes = torch.where(live, widened(reward).abs(), 0.0)
+        count = (sizes > 0).sum()
+        sizes = torch.where(self._count > 0, sizes.minimum(_OUTLIER * self._size), sizes)
+        span = (self._count * _RECENT_SHARE + count).maximum((self._count + count).clamp(1, _SETTLING))
+        self._size.add_((sizes.sum() - count * self._size) / span)
+        slack = torch.where(self._count < _SETTLING, 1.0, _SLACK)
+        self._count.add_(count)
+        unit = widened(self.unit).clamp(self._size / slack, self._size * slack)
+        self.unit.copy_(torch.where(self._count > 0, unit, 1.0))
+
+
+def takes_any_unit(spec: ValueSpec, context: Context) -> bool:
+    """A value model with a fixed support does not: the user has given that in the env's own units."""
+    if spec.support_is_relative:
+        return True
+    value = replace(context, device=CPU, ledger=Ledger()).build("value", spec.model_copy(deep=True))
+    shape = (1, context.layout.n_actions, spec.outputs)
+    with torch.no_grad(), context.seeded():
+        low, high = (value.atoms(torch.full(shape, raw)).values for raw in (0.25, 0.5))
+    return not torch.equal(low, high)
