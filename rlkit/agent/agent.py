@@ -2,6 +2,7 @@
 
 import logging
 import os
+import pickle
 import tempfile
 import threading
 from collections.abc import Iterable, Mapping
@@ -384,20 +385,21 @@ class Agent:
             modules = {"encoder": self.encoder, "network": self._edited_network()}
             options = {"device": self.device, "backend": self._backend, **modules}
             with open(path, "rb") as file:
-                return self._from_bytes, (file.read(), options)
+                return self._from_bytes, (file.read(), options, _if_picklable(self.training.recipe))
 
     def __deepcopy__(self, _: Any) -> Self:
-        """Unlike a file, a copy can keep the function that makes the env."""
-        twin = self._from_bytes(*self.__reduce__()[1])
-        twin.training.recipe = self.training.recipe
-        return twin
+        """Unlike a pickle, a copy can keep any function that makes the env."""
+        saved, options, _ = self.__reduce__()[1]
+        return self._from_bytes(saved, options, self.training.recipe)
 
     @classmethod
-    def _from_bytes(cls, saved: bytes, options: Mapping[str, Any]) -> Self:
+    def _from_bytes(cls, saved: bytes, options: Mapping[str, Any], recipe: Recipe | None) -> Self:
         with tempfile.TemporaryDirectory() as folder:
             with open(path := os.path.join(folder, "agent.rlkit"), "wb") as file:
                 file.write(saved)
-            return cls.load(path, **options)
+            twin = cls.load(path, **options)
+        twin.training.recipe = recipe or twin.training.recipe
+        return twin
 
     def close(self) -> None:
         """Close the envs that the agent made, and free its part of a GPU. It can still be saved."""
@@ -410,6 +412,14 @@ class Agent:
         spec, env = self.spec, self.training.recipe or "its env"
         parts = f"{spec.network.kind} network, {spec.target.kind} target, {spec.learner.kind} learner"
         return f"<Agent for {env}: {parts}; {self.num_timesteps:,} steps; {self.backend}>"
+
+
+def _if_picklable(recipe: Recipe | None) -> Recipe | None:
+    try:
+        pickle.dumps(recipe)
+    except Exception:  # A lambda, or an argument of any kind. The checkpoint's own recipe then serves.
+        return None
+    return recipe
 
 
 def _end(callback: Any, agent: Agent, error_type: type[BaseException] | None, *_: Any) -> None:

@@ -3,10 +3,8 @@
 import copy
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from types import SimpleNamespace
 from typing import Any
 
-import gymnasium
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -15,7 +13,7 @@ from rlkit.core.objects import (
     GENERATORS,
     TORCHS_OWN,
     generator_state,
-    is_foreign,
+    is_helper,
     is_same_value,
     set_generator_state,
     tables_of,
@@ -76,7 +74,7 @@ class Attributes:
             tables = [owner]
         elif isinstance(owner, tuple):
             tables = [list(owner)]
-        elif is_module or isinstance(owner, SimpleNamespace) or _is_helper(owner):
+        elif is_module or is_helper(owner):
             # Our own modules' other tensors are constants.
             tables = tables[:1] if type(owner).__module__.startswith("rlkit.") else tables
             tables += tables_of(owner)
@@ -107,11 +105,14 @@ class Attributes:
         return {path: table[key] for path, (table, key) in self._places.items()}
 
     def marks(self) -> dict[str, str]:
-        """What tells later whether a plain value has changed. Nothing does for a tensor and its like."""
+        """What tells later whether a plain value has changed. Nothing does for a tensor and its like,
+        or for a list of numbers, which may have been drawn at random.
+        """
         return {
             path: repr(value)
             for path, value in self.values().items()
             if not any(isinstance(leaf, _WHOLE) for leaf in _leaves(value))
+            and not (type(value) is list and value and isinstance(next(_leaves(value), None), int | float))
         }
 
     def state_dict(self, unless: Mapping[str, str]) -> dict[str, Any]:
@@ -128,11 +129,6 @@ class Attributes:
                 table[key] = _filled(table[key], value, device)
             elif owner_path in self._owners and _is_data(getattr(self._owners[owner_path], name, None)):
                 tables_of(self._owners[owner_path])[-1][name] = _filled(None, value, device)
-
-
-def _is_helper(owner: Any) -> bool:
-    is_env = isinstance(owner, gymnasium.Env | gymnasium.vector.VectorEnv)
-    return is_foreign(type(owner).__module__) and not is_env and not isinstance(owner, type)
 
 
 def _stored(value: Any) -> Any:

@@ -2,10 +2,13 @@
 
 import random
 import sys
+from collections import UserDict, UserList
 from collections.abc import Iterator, MutableMapping
 from copyreg import _slotnames  # type: ignore[attr-defined]
+from types import SimpleNamespace
 from typing import Any
 
+import gymnasium
 import numpy as np
 import torch
 from pydantic import BaseModel
@@ -15,11 +18,27 @@ GENERATORS = (random.Random, np.random.RandomState, np.random.Generator, torch.G
 TORCHS_OWN = frozenset(vars(torch.nn.Module()))
 """The attributes that every module has."""
 _LIBRARIES = {"rlkit", "torch", "numpy", "pydantic", "gymnasium", *sys.stdlib_module_names}
+_RECORD_HOMES = ("argparse", "torch.distributions", "gymnasium.wrappers.utils")
 
 
 def is_foreign(module_name: str | None) -> bool:
     """Whether code is a user's or a plugin's, so that we cannot know what it reads and keeps."""
     return (module_name or "__main__").partition(".")[0] not in _LIBRARIES
+
+
+def is_library_record(value: Any) -> bool:
+    """Whether it is one of the libraries' objects that users keep their own numbers in."""
+    return any(base.__module__.startswith(_RECORD_HOMES) for base in type(value).__mro__) or isinstance(
+        value, SimpleNamespace | UserDict | UserList
+    )
+
+
+def is_helper(value: Any) -> bool:
+    """Whether its attributes are part of the state of the module or part that holds it."""
+    is_env = isinstance(value, gymnasium.Env | gymnasium.vector.VectorEnv)
+    return (is_foreign(type(value).__module__) or is_library_record(value)) and not (
+        is_env or isinstance(value, type)
+    )
 
 
 def is_same_value(old: Any, new: Any) -> bool:

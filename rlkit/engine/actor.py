@@ -141,6 +141,7 @@ class Actor:
         if self.networks.watch:
             if self.average:
                 self.average.show(True)
+            self.networks.publish()
             if ran_eagerly:
                 self.networks.pass_over_own_changes()
 

@@ -5,6 +5,7 @@ it is the very command that was cut short, and no file that was imported has cha
 """
 
 import hashlib
+import inspect
 import itertools
 import json
 import logging
@@ -14,12 +15,13 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, ClassVar
 
 from pydantic import BaseModel, ValidationError
 
 from rlkit.core.errors import SpecError
+from rlkit.core.objects import SCALARS
 from rlkit.envs.resuming.checksums import checksum
 from rlkit.experiments.document import write_text
 from rlkit.experiments.run import Result, Run
@@ -31,7 +33,7 @@ _PRODUCTS = ("report.md", "curves.png", "best.yaml", *(f"{name}.csv" for name in
 
 
 def key_of(run: Run) -> str:
-    """A digest of what was asked for. A function counts by its name, and not by its code."""
+    """A digest of what was asked for. A function counts by its name and settings, not by its code."""
     facts = [run.names, run.seed, run.floors, run.versions, repr(replace(run.procedure, probe=None))]
     facts += map(_described, (run.spec, run.procedure.probe))
     for recipe in (run.task.env, run.task.eval_env):
@@ -42,7 +44,19 @@ def key_of(run: Run) -> str:
 def _described(value: Any) -> Any:
     if isinstance(value, BaseModel):
         return value.model_dump(mode="json")
-    return getattr(value, "__qualname__", None), checksum(value)
+    return getattr(value, "__qualname__", None), checksum(value), _settings_of(value)
+
+
+def _settings_of(function: Any) -> list[str]:
+    """The numbers and text that a function takes from around it, as `lambda: Shop(price)` does."""
+    if not isinstance(function, FunctionType):
+        return []
+    with suppress(ValueError):  # A cell that is still empty.
+        around = inspect.getclosurevars(function)
+        named = sorted({**around.globals, **around.nonlocals}.items())
+        values = [*(value for _, value in named), *(function.__defaults__ or ())]
+        return [repr(value) for value in values if isinstance(value, SCALARS)]
+    return []
 
 
 def loaded_files() -> list[str]:

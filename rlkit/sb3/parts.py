@@ -1,6 +1,5 @@
 """The kinds that the face puts in its specs. They come through the plugin hook, so any command finds them."""
 
-import copy
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
@@ -8,6 +7,7 @@ from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, Positi
 from pydantic.json_schema import SkipJsonSchema
 from torch import nn
 
+from rlkit.core.cloning import clone
 from rlkit.core.context import Context
 from rlkit.core.errors import SpecError
 from rlkit.core.layout import PLAIN
@@ -111,7 +111,7 @@ class Network(Mlp):
         return self._around(context, extractor)
 
     def adopt(self, context: Context, module: nn.Module) -> nn.Module:
-        return self._around(context, copy.deepcopy(module).cpu())
+        return self._around(context, clone(module))
 
     def _around(self, context: Context, extractor: nn.Module) -> Encoder:
         names = self.order or tuple(context.layout.leaves)

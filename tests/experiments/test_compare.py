@@ -64,17 +64,22 @@ def prizes(result):
 
 def test_a_rerun_scores_todays_env_and_a_later_reuse_takes_nothing_older(compare, tmp_path):
     def env():
-        return Bandit(prize)
+        return Bandit(data["prize"])
 
-    prize = 1
+    data = {"prize": 1}
     assert prizes(compare(LEARNER, env, seeds=2)) == [1, 1]
-    prize = 5
+    data["prize"] = 5
     assert prizes(compare(LEARNER, env, seeds=1)) == [5]
     assert prizes(compare(LEARNER, env, seeds=2, reuse=True)) == [5, 5]
     assert {file.name for file in (tmp_path / "earlier-1").iterdir()} == set(os.listdir(tmp_path)) - {
         "earlier-1"
     }
     assert prizes(compare(LEARNER, env, seeds=2, reuse=True, out=tmp_path / "earlier-1")) == [1, 1]
+
+
+def test_a_number_that_an_envs_function_captures_is_part_of_its_run(compare):
+    for prize in (1, 5):
+        assert prizes(compare(LEARNER, lambda: Bandit(prize), seeds=1, reuse=True)) == [prize]  # noqa: B023
 
 
 def test_two_functions_that_look_alike_are_two_envs(compare):

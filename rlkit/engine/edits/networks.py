@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from rlkit.core.cloning import refuse_late_hook
 from rlkit.core.errors import CheckpointError, SpecError
 from rlkit.core.follower import copy_attributes
 from rlkit.core.torch_modes import plain_torch
@@ -37,6 +38,8 @@ class Networks:
         self.watch: Watch | None = None
         self._lent = {"network": online}
         self._as_built = self._makeup()
+        self._shared_homes: list[tuple[Tensor, Tensor]] = []
+        """Where weights were before they moved. Another process may still be reading them there."""
 
     def add_copy(self, copy: nn.Module) -> nn.Module:
         """Make a second build equal to the online network, and give it every later layer and hook."""
@@ -66,6 +69,11 @@ class Networks:
     def _current_buffers(self) -> list[Any]:
         return [_place(one) for network in self._lent.values() for one in network.buffers()]
 
+    def publish(self) -> None:
+        for home, weight in self._shared_homes:
+            if home.shape == weight.shape:
+                home.copy_(weight.detach())
+
     def pass_over_own_changes(self) -> None:
         """After eager steps. What a module has done to its own attributes is no edit."""
         if self.watch and self.watch.changed() and self._current_weights() == self._weights:
@@ -84,6 +92,8 @@ class Networks:
                 self._follow(self.watch)
 
     def _follow(self, watch: Watch) -> None:
+        if any(weight._post_accumulate_grad_hooks for weight in self.online.parameters()):
+            refuse_late_hook()
         is_rebuilt = (self._current_weights(), self._current_buffers()) != (self._weights, self._buffers)
         if is_rebuilt:
             try:
@@ -104,9 +114,13 @@ class Networks:
             listener(earlier)
 
     def _rearrange(self) -> Flat:
-        earlier, names = flat_of(self.online), list(flatten(self.online).parameters)
+        earlier, flat = flat_of(self.online), flatten(self.online)
         for copy in self.copies:
-            flatten(copy, names)
+            flatten(copy, flat.parameters)
+        if earlier.vector.is_cpu and earlier.vector.is_shared():
+            flat.vector.share_memory_()
+            homes = zip(earlier.split(earlier.vector).values(), earlier.parameters.values(), strict=True)
+            self._shared_homes += [(home, weight) for home, weight in homes if weight.requires_grad]
         return earlier
 
     def _makeup(self) -> dict[str, Any]:
@@ -114,7 +128,7 @@ class Networks:
         return {
             "layers": _layers(self.online),
             "frozen": [name for name, one in self.online.named_parameters() if not one.requires_grad],
-            "hooks": [path for path, one in modules if one._forward_hooks or one._forward_pre_hooks],
+            "hooks": [path for path, one in modules if _has_hooks(one)],
         }
 
     def edits(self) -> dict[str, Any]:
@@ -148,6 +162,16 @@ def copy_everything(source: nn.Module, destination: nn.Module) -> None:
     copy_attributes(source, destination)
 
 
+def _has_hooks(module: nn.Module) -> bool:
+    tables = (
+        module._forward_hooks,
+        module._forward_pre_hooks,
+        module._backward_hooks,
+        module._backward_pre_hooks,
+    )
+    return any(tables) or any(weight._backward_hooks for weight in module.parameters(recurse=False))
+
+
 def _tensors(network: nn.Module) -> dict[str, Tensor]:
     return dict(network.named_parameters()) | dict(network.named_buffers())
 
@@ -162,11 +186,13 @@ def _place(tensor: Tensor) -> tuple[Any, ...]:
 
 
 def _layers(network: nn.Module) -> dict[str, str]:
-    """The name of each module's class with its weights' shapes, and of each function that one holds."""
-    layers = {}
+    """Each module's class with its tensors' shapes, each function that one holds, and the tied weights."""
+    layers, owners = {}, dict[Tensor, str]()
     for path, module in network.named_modules(prefix="network"):
-        shapes = [list(weight.shape) for weight in module.parameters(recurse=False)]
+        weights = dict(module.named_parameters(path, recurse=False))
+        shapes = [list(one.shape) for one in (*weights.values(), *module.buffers(recurse=False))]
         layers[path] = f"{type(module).__name__}{shapes or ''}"
+        layers |= {name: owners[one] for name, one in weights.items() if owners.setdefault(one, name) != name}
         for name, value in vars(module).items():
             if isinstance(value, FunctionType | BuiltinFunctionType):
                 layers[f"{path}.{name}"] = value.__name__

@@ -11,7 +11,15 @@ from pydantic import BaseModel
 from torch import Tensor, nn
 from torch.jit import ScriptModule
 
-from rlkit.core.objects import GENERATORS, SCALARS, TORCHS_OWN, Fields, is_foreign, tables_of
+from rlkit.core.objects import (
+    GENERATORS,
+    SCALARS,
+    TORCHS_OWN,
+    Fields,
+    is_foreign,
+    is_library_record,
+    tables_of,
+)
 from rlkit.core.random import Stream
 
 _TRACED_METHODS = frozenset(
@@ -21,6 +29,7 @@ _TRACED_METHODS = frozenset(
 )
 _TOUCH_THE_WORLD = frozenset(
     {"time", "datetime", "os", "posix", "nt", "secrets", "uuid", "logging", "_io", "queue", "pathlib"}
+    | {"ctypes", "multiprocessing"}
 )
 _UNREPEATABLE_NAMES = frozenset({"print", "open", "input", "default_rng", "SystemRandom"})
 _MEMBER_TABLES = ("_modules", "_parameters", "_buffers")
@@ -102,6 +111,9 @@ class Reach:
             self._visit_named(name, [vars(value)] if is_foreign(value.__name__) else [])
         elif isinstance(value, type):
             self._visit_class(name, value, [])
+        elif is_library_record(value):  # Its own methods may read any attribute.
+            self._visit_items(name, vars(value), listed)
+            self._visit_class(name, type(value), [])
         else:
             for wrapped in _wrapped_by(value):
                 self._visit(name, wrapped, listed)

@@ -148,7 +148,10 @@ def _has_lookalikes(key: Any, value: Any) -> bool:
 
 
 def _flags(tensor: Tensor) -> tuple[bool, list[int]]:
-    return tensor.requires_grad, list(tensor._backward_hooks or ())
+    return tensor.requires_grad, [
+        *(tensor._backward_hooks or ()),
+        *(tensor._post_accumulate_grad_hooks or ()),
+    ]
 
 
 def _place(tensor: Tensor) -> tuple[Any, ...]:

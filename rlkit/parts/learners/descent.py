@@ -48,8 +48,11 @@ class Descent:
             if not self._parameters:
                 self._losses.add(loss)
                 return errors
-            gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
-        gradient = torch.cat([part.reshape(-1) for part in gradients])
+            gradients = torch.autograd.grad(loss, self._parameters, allow_unused=True)
+        pairs = list(zip(self._parameters, gradients, strict=True))
+        gradient = torch.cat([_dense(weight, part).reshape(-1) for weight, part in pairs])
+        # As in torch, neither momentum nor decay moves a weight that the loss did not reach.
+        unreached = [(weight.detach(), weight.detach().clone()) for weight, part in pairs if part is None]
         norm = (gradient * gradient).sum().sqrt()
         self._norms.add(norm)
         if self._max_norm is not None:
@@ -61,4 +64,12 @@ class Descent:
         self.optimizer.step(own, self._learning_rate.clone())
         if self._value_optimizer:
             self._value_optimizer.step(values, self._learning_rate.clone())
+        for weight, before in unreached:
+            weight.copy_(before)
         return errors
+
+
+def _dense(weight: Tensor, gradient: Tensor | None) -> Tensor:
+    if gradient is None:
+        return torch.zeros_like(weight)
+    return gradient.to_dense() if gradient.is_sparse else gradient

@@ -1,6 +1,5 @@
 """Neural Q-networks: an encoder, hidden layers, then a head."""
 
-import copy
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Literal
@@ -9,6 +8,7 @@ import torch
 from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
+from rlkit.core.cloning import clone
 from rlkit.core.context import Context
 from rlkit.core.data import Observation, blank_observation, leaves_of, observation_of
 from rlkit.core.errors import SpecError
@@ -57,7 +57,7 @@ class OwnEncoder(nn.Module):
 
     def __init__(self, module: nn.Module, layout: Layout) -> None:
         super().__init__()
-        self.module, self._leaves = copy.deepcopy(module).cpu(), layout.leaves
+        self.module, self._leaves = clone(module), layout.leaves
 
     def forward(self, obs: Observation) -> Tensor:
         given = leaves_of(obs)
@@ -68,7 +68,7 @@ class OwnEncoder(nn.Module):
         features = self.module(observation_of(ready))
         if not isinstance(features, Tensor):
             raise SpecError(f"the encoder must return one tensor [B, F], not a {type(features).__name__}")
-        return features.reshape(features.shape[0], -1)
+        return features.reshape(next(iter(given.values())).shape[0], -1)  # It may have squeezed one row.
 
 
 class NeuralNetwork(nn.Module):
