@@ -5,15 +5,21 @@ The seeds start at 1000; tuning used seeds below 200.
 """
 
 import argparse
+import logging
 import time
 import warnings
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from importlib import import_module
+from logging.handlers import BufferingHandler
 from multiprocessing import get_context
 from statistics import fmean
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from gymnasium.wrappers import TransformReward
 
 import rlkit
 
@@ -27,6 +33,8 @@ class Task(NamedTuple):
     steps: int
     mark: float | None
     episodes: int = 50
+    any_unit: bool = False
+    """Whether each run learns from rewards times its own factor, from 1e-6 to 1e6."""
 
 
 CLASSIC = [
@@ -36,14 +44,26 @@ CLASSIC = [
     ("LunarLander-v3", 100_000, 200),
 ]
 UNSEEN = [
-    ("FrozenLake-v1", 100_000),
     ("Taxi-v4", 100_000),
     ("Blackjack-v1", 100_000),
     ("MinAtar/Breakout-v1", 100_000),
 ]
+PROBLEMS = {"inventory": 1 / 1.05, "battery": 0.95, "admission": 0.95, "replacement": 0.95}
+"""The mark of each. See `against_the_best` for their scores."""
 DQN_PRESETS = ("dqn", "nature-dqn", "double-dqn", "dueling-dqn")
+LONG = [
+    (preset, "MinAtar/Breakout-v1", steps)
+    for preset in ("default", "minatar")
+    for steps in (500_000, 2_000_000)
+]
 SUITES = {
-    "default": [Task("default", *row) for row in CLASSIC],
+    "default": [Task("default", *row, any_unit=True) for row in CLASSIC],
+    "frozen-lake": [Task("default", "FrozenLake-v1", 100_000, 0.7, 2000)],
+    "problems": [
+        Task("default", f"examples.problems.{name}:{name.title()}-v0", 100_000, mark, 200)
+        for name, mark in PROBLEMS.items()
+    ],
+    "long": [Task(*row, None) for row in LONG],
     "sb3-zoo": [Task("sb3-zoo", *row) for row in CLASSIC],
     "sb3-defaults": [Task("sb3-defaults", *row) for row in CLASSIC],
     "dqn": [Task(preset, "CartPole-v0", 50_000, 195) for preset in DQN_PRESETS],
@@ -56,6 +76,7 @@ SUITES = {
     "tables": [
         Task("q-learning", "CliffWalking-v1", 50_000, -13, 1),
         Task("sarsa", "CliffWalking-v1", 50_000, -17, 1),
+        Task("double-q-learning", "CliffWalking-v1", 50_000, -17, 1),
         Task("q-learning", "Taxi-v4", 100_000, 7, 500),
     ],
     "minatar": [
@@ -77,17 +98,33 @@ ZOO = {
 }
 
 
+def against_the_best(env: str, score: Callable[..., float]) -> float:
+    """The share of the gap from random actions to the best that is closed, on the same episodes.
+
+    Random orders are so bad that any agent closes that gap, so for them it is the best cost over the agent's.
+    """
+    best = score(import_module(env.partition(":")[0]).best_policy)
+    if "inventory" in env:
+        return best / score()
+    generator = np.random.default_rng(0)
+    random = score(lambda obs, action_masks: generator.choice(np.flatnonzero(action_masks)))
+    return (score() - random) / (best - random)
+
+
 def build(task: Task, seed: int) -> tuple[Any, Any]:
     """Something with `learn`, and a function that scores it."""
     if not task.learner.startswith("sb3"):
         is_random = task.learner == "random"
-        agent = rlkit.Agent(
-            task.env, {"exploration": 1.0} if is_random else task.learner, seed=seed, device="cpu"
-        )
-        score = partial(
-            rlkit.evaluate, agent, episodes=task.episodes, seed=seed + 10**6, deterministic=not is_random
-        )
-        return agent, lambda: score().mean
+        unit = 10 ** np.random.default_rng(seed).uniform(-6, 6)
+        wrappers = [partial(TransformReward, func=lambda reward: unit * reward)] * task.any_unit
+        spec = {"exploration": 1.0} if is_random else task.learner
+        agent = rlkit.Agent(task.env, spec, seed=seed, device="cpu", wrappers=wrappers)
+
+        def score(policy: Any = agent) -> float:
+            options = {"seed": seed + 10**6, "deterministic": not is_random, "wrappers": []}
+            return rlkit.evaluate(policy, task.env, task.episodes, **options).mean
+
+        return agent, partial(against_the_best, task.env, score) if "problems" in task.env else score
     from stable_baselines3 import DQN
     from stable_baselines3.common.env_util import make_vec_env
     from stable_baselines3.common.evaluation import evaluate_policy
@@ -99,7 +136,10 @@ def build(task: Task, seed: int) -> tuple[Any, Any]:
     return model, lambda: evaluate_policy(model, make_vec_env(task.env, seed=seed + 10**6), task.episodes)[0]
 
 
-def run(task: Task, seed: int) -> tuple[float, float]:
+def run(task: Task, seed: int) -> tuple[float, float, bool]:
+    """The score, the seconds, and whether rlkit said that anything was wrong."""
+    notices = BufferingHandler(100)
+    logging.getLogger("rlkit").handlers = [notices]
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     learner, score = build(task, seed)
@@ -107,7 +147,8 @@ def run(task: Task, seed: int) -> tuple[float, float]:
     if task.learner != "random":
         learner.learn(task.steps)
     seconds = time.process_time() - start
-    return score(), seconds
+    noticed = bool(notices.buffer)
+    return score(), seconds, noticed
 
 
 def main() -> None:
@@ -124,22 +165,23 @@ def main() -> None:
             for task in SUITES[name]
         ]
         print(
-            "| Learner | Env | Steps | Mark | Seeds that met it | Mean | Each seed | Seconds a run |\n"
-            + "|---" * 8
+            "| Learner | Env | Steps | Mark | Met | Mean | Each seed | Notices | Seconds a run |\n"
+            + "|---" * 9
             + "|"
         )
         for task, futures in jobs:
-            scores, seconds = zip(*(future.result() for future in futures), strict=True)
+            scores, seconds, noticed = zip(*(future.result() for future in futures), strict=True)
             met = "" if task.mark is None else f"{sum(score >= task.mark for score in scores)}/{len(scores)}"
             each = ", ".join(f"{score:.3g}" for score in scores)
             cells = (
                 task.learner,
                 task.env,
                 f"{task.steps:,}",
-                task.mark or "",
+                f"{task.mark:.3g}" if task.mark else "",
                 met,
                 f"{fmean(scores):.3g}",
                 each,
+                sum(noticed),
             )
             print("|", " | ".join(map(str, cells)), f"| {fmean(seconds):.1f} |", flush=True)
 

@@ -176,7 +176,7 @@ def _resumed(path: Path, typed: TypedEnvs, wishes: dict[str, Any], words: list[s
             agent.training.open(envs.own, plan.env_workers)
             if not folder.spec.exists():
                 folder.write_spec(agent)
-            elif folder.spec.read_bytes() != agent.spec.to_yaml().encode():
+            elif not folder.holds_spec(agent.spec):
                 log.warning("%s has been edited, but a run keeps the spec that it began with.", folder.spec)
             yield folder, agent, plan.replace(**envs.record), envs
 

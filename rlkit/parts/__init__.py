@@ -40,7 +40,7 @@ from rlkit.parts.policies import Boltzmann, EpsilonGreedy
 from rlkit.parts.replay.ring import Ring
 from rlkit.parts.replay.uniform import RingSpec, Uniform
 from rlkit.parts.rules import Double, ExpectedSarsa, Sarsa, Vanilla
-from rlkit.parts.schedules import Constant, Exponential, Linear, Power
+from rlkit.parts.schedules import Constant, Exponential, Hyperbolic, Linear
 from rlkit.parts.values import Scalar, huber
 from rlkit.specs.hook import Contribution, hookimpl
 from rlkit.specs.slot_field import Slot
@@ -89,6 +89,7 @@ __all__ = [
     "Exponential",
     "Follower",
     "HeadSpec",
+    "Hyperbolic",
     "LayerSpec",
     "Layout",
     "Leaf",
@@ -112,7 +113,6 @@ __all__ = [
     "Policy",
     "PolicySpec",
     "Polyak",
-    "Power",
     "QNetwork",
     "Replay",
     "ReplayBuffer",

@@ -11,7 +11,7 @@ from rlkit.parts.policies import Boltzmann, EpsilonGreedy
 from rlkit.parts.presets import PRESETS
 from rlkit.parts.replay.uniform import Uniform
 from rlkit.parts.rules import Double, ExpectedSarsa, Sarsa, Vanilla
-from rlkit.parts.schedules import Constant, Exponential, Linear, Power
+from rlkit.parts.schedules import Constant, Exponential, Hyperbolic, Linear
 from rlkit.parts.values import Scalar
 from rlkit.specs.hook import Contribution, hookimpl
 
@@ -22,7 +22,7 @@ def rlkit_contribute() -> Contribution:
         parts=[
             *(Table, Mlp, Cnn, Auto, Plain, Dueling, Dense),
             *(Vanilla, Double, Sarsa, ExpectedSarsa, Scalar, Uniform),
-            *(Constant, Linear, Exponential, Power, EpsilonGreedy, Boltzmann),
+            *(Constant, Linear, Exponential, Hyperbolic, EpsilonGreedy, Boltzmann),
             *(Tabular, Replay, Adam, AdamW, RmsProp, Sgd, NoSync, Periodic, Polyak),
         ],
         presets=PRESETS,

@@ -18,12 +18,15 @@ _REPLAY: dict[str, Any] = {
 }
 
 _NATURE: dict[str, Any] = {
-    "network": {"kind": "auto", "hidden": [64, 64], "layer_norm": True},
+    "network": {"kind": "auto", "hidden": [64, 64], "layer_norm": True, "standardize_steps": "all"},
     "gamma": 0.995,
+    "scale_rewards": True,
     "average_steps": 2000,
     "learner": {**_REPLAY, "target_sync": {"kind": "periodic", "every": 250}},
     "exploration": {"kind": "linear", "start": 1.0, "end": 0.02, "duration": 10_000},
 }
+
+_FALLING: dict[str, Any] = {"kind": "hyperbolic", "unit": "rewarded_steps"}
 
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {
@@ -31,24 +34,25 @@ PRESETS: dict[str, dict[str, Any]] = {
             "kind": "auto",
             "hidden": [128, 128],
             "layer_norm": True,
-            "standardize_steps": 20_000,
+            "standardize_steps": "all",
             "head": "dueling",
         },
         "target": "double",
         "learner": {
             "kind": "replay",
             "batch_size": 64,
-            "learning_rate": {"kind": "linear", "start": 1e-3, "end": 1e-4, "duration": 100_000},
+            "learning_rate": {**_FALLING, "start": 1e-3, "end": 3e-5, "duration": 600_000},
             "target_sync": {"kind": "polyak", "tau": 0.01},
         },
-        "exploration": {"kind": "linear", "start": 1.0, "end": 0.02, "duration": 20_000},
-        "buffer": {"kind": "uniform", "capacity": 40_000},
+        "exploration": {**_FALLING, "start": 1.0, "end": 0.01, "duration": 20_000, "bend": 40},
+        "buffer": {"kind": "uniform", "recent_share": 0.4},
         "gamma": 0.995,
         "n_steps": 3,
-        "average_steps": 2000,
+        "average_steps": 50_000,
+        "scale_rewards": True,
     },
     "atari": {
-        "network": {"kind": "auto", "hidden": [512], "head": "dueling"},
+        "network": {"kind": "auto", "hidden": [512], "standardize_steps": "all", "head": "dueling"},
         "value": {"kind": "scalar", "criterion": "huber"},
         "target": "double",
         "learner": {
@@ -63,12 +67,14 @@ PRESETS: dict[str, dict[str, Any]] = {
         "buffer": {"kind": "uniform", "capacity": 1_000_000},
         "exploration": {"kind": "linear", "start": 1.0, "end": 0.01, "duration": 250_000},
         "n_steps": 3,
+        "scale_rewards": True,
     },
     "minatar": {
         "network": {
             "kind": "auto",
             "hidden": [128],
             "layer_norm": True,
+            "standardize_steps": "all",
             "head": "dueling",
         },
         "target": "double",
@@ -83,11 +89,18 @@ PRESETS: dict[str, dict[str, Any]] = {
         "buffer": {"kind": "uniform", "capacity": 200_000},
         "exploration": {"kind": "linear", "start": 1.0, "end": 0.01, "duration": 100_000},
         "n_steps": 3,
+        "scale_rewards": True,
     },
     "q-learning": _TABULAR,
     "sarsa": {**_TABULAR, "target": "sarsa"},
     "expected-sarsa": {**_TABULAR, "target": "expected-sarsa"},
-    "double-q-learning": {**_TABULAR, "network": {"kind": "table", "tables": 2}, "target": "double"},
+    "double-q-learning": {
+        **_TABULAR,
+        "network": {"kind": "table", "tables": 2},
+        "target": "double",
+        # Its values err low, and only trying an action again mends that.
+        "exploration": {"kind": "linear", "start": 1.0, "end": 0.1, "duration": 50_000},
+    },
     "dqn": {**_NATURE, "learner": {**_REPLAY, "target_sync": "none"}},
     "nature-dqn": _NATURE,
     "double-dqn": {**_NATURE, "target": "double"},

@@ -35,6 +35,24 @@ class Linear(ScheduleSpec):
         return self.start + (self.end - self.start) * (time / self.duration)
 
 
+class Hyperbolic(Linear):
+    """From `start` to `end`, quickly at first and then like `1 / time`, so that it suits short and long runs.
+
+    With `x = time / duration`, the share of the way still to go is `(1 - x) / (1 + bend * x)`.
+    """
+
+    kind: Literal["hyperbolic"] = "hyperbolic"  # type: ignore[assignment]
+    bend: NonNegativeFloat = 30.0
+    """It is halfway at `duration / (bend + 2)`. 0 gives a straight line."""
+
+    def level(self, time: int) -> float:
+        if time >= self.duration:
+            return self.end
+        return self.end + (self.start - self.end) * (self.duration - time) / (
+            self.duration + self.bend * time
+        )
+
+
 class Exponential(ScheduleSpec):
     """`max(end, start * decay ** time)`."""
 
@@ -54,21 +72,3 @@ class Exponential(ScheduleSpec):
 
     def level(self, time: int) -> float:
         return max(self.end, self.start * self.decay**time)
-
-
-class Power(ScheduleSpec):
-    """`max(end, start / (1 + time / scale) ** power)`: it suits a run of any length."""
-
-    kind: Literal["power"] = "power"
-    start: NonNegativeFloat = 1.0
-    """The level at time zero."""
-    end: NonNegativeFloat = 0.01
-    """The floor."""
-    scale: PositiveInt = 1000
-    """The time for which it stays near `start`."""
-    power: float = Field(default=1.0, gt=0, le=10)
-    """How fast it falls from then on."""
-
-    def level(self, time: int) -> float:
-        level = self.start / (1 + time / self.scale) ** self.power
-        return level if level > self.end else self.end

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Self
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
+from rlkit.core.errors import RlkitError
 from rlkit.core.files import OPEN_FILES_ARE_LOCKED, atomic_write
 from rlkit.runs.csv_logs import EPISODES, EVALUATIONS, History, read_log, waiting_rows_of
 from rlkit.runs.errors import RunError, RunExistsError, accessing
@@ -20,6 +21,7 @@ from rlkit.specs.files import explain
 
 if TYPE_CHECKING:
     from rlkit.agent.agent import Agent
+    from rlkit.engine import AgentSpec
 
 _MAX_PLAN_BYTES = 16 * 2**20
 """More than any command line holds."""
@@ -76,6 +78,14 @@ class RunFolder:
 
     def write_spec(self, agent: "Agent") -> None:
         _write(self.spec, agent.spec.to_yaml())
+
+    def holds_spec(self, spec: "AgentSpec") -> bool:
+        """A file that an earlier version wrote lacks the newer fields, and still means the same."""
+        from rlkit.agent.spec import load_spec
+
+        with suppress(RlkitError, ValueError):
+            return load_spec(self.spec) == spec
+        return False
 
     def require_vacant(self, overwrite: bool) -> None:
         """Refuse a folder in which a new run would replace anything but, if asked to, an earlier run."""

@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from hypothesis import given, settings
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from rlkit.backends.native.lowering import RULES
 from tests.backends.cases import CASES
@@ -60,7 +61,10 @@ COMPOSED = {
     "kl_div": lambda x: F.kl_div(x.log_softmax(1), x.flip(0).softmax(1), reduction="sum"),
     "one_hot": lambda x: F.one_hot(x.argmax(1), 8) * x,
     "einsum": lambda x: torch.einsum("ab,cb,ad->cd", x, x, x) / 20,
-    "attention": lambda x: F.scaled_dot_product_attention(x[None], x[None], x[None]),
+    # Torch's fused kernel is not lowered, and versions differ on when they choose it.
+    "attention": sdpa_kernel(SDPBackend.MATH)(
+        lambda x: F.scaled_dot_product_attention(x[None], x[None], x[None])
+    ),
     "gru_cell": lambda x: torch.gru_cell(x, x, x.repeat(4, 1) / 8, x.repeat(4, 1) / 9),
     "sorted": lambda x: x.sort(1).values + x.topk(2, 0).values.sum() + x.median(),
     "extremes": lambda x: x.max(1).values + x.amin(1) + x.max() + x.maximum(x[0]).sum(1),

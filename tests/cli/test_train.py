@@ -29,7 +29,26 @@ def test_a_run_folder_holds_the_spec_the_agent_the_episodes_and_the_curve(train)
 
     Agent("hallway:Hallway-v0", spec, seed=0, backend="eager").learn(300, callback=Watcher())
     assert list(rows("run")[0]) == ["episode", "step", "return", "length", "loss", "epsilon"]
-    assert [[*map(float, row.values())] for row in rows("run")] == [pytest.approx(e, rel=1e-5) for e in seen]
+    assert [[*map(float, row.values())] for row in rows("run")] == [
+        pytest.approx(e[:-1], rel=1e-5) for e in seen
+    ]
+
+
+def test_evaluations_are_shown_logged_and_resumed(train, rlkit):
+    assert "| eval -" in train("--steps 200 --eval-every 50 --out whole").err
+    train("--steps 120 --eval-every 50 --out parts")
+    with Path("parts/evaluations.csv").open("a") as file:
+        file.write("150,9,9,9,9,9\n")  # As after a kill between two checkpoints.
+    rlkit("train hallway:Hallway-v0 --resume parts --steps 200")
+    lines = Path("whole/evaluations.csv").read_text().splitlines()
+    assert [line.partition(",")[0] for line in lines] == ["step", "50", "100", "150", "200"]
+    assert lines[-1] == "200,-3.3,0.458257569496,-4,-3,3.3"
+    assert Path("parts/evaluations.csv").read_text().splitlines() == lines
+
+
+def test_a_run_that_has_learned_nothing_ends_by_saying_so(rlkit, no_curves):
+    out = rlkit("train FrozenLake-v1 --preset q-learning --steps 5000 --env-arg reward_schedule=(0,0,0)").out
+    assert out.splitlines()[-1].startswith("No reward yet")
 
 
 def test_each_run_gets_a_fresh_folder(train, no_curves):
@@ -93,7 +112,7 @@ def test_a_run_is_replaced_only_when_asked_and_only_by_a_valid_one(train, files,
     train("--steps 20 --out run --overwrite", 1, env="Missing-v0")
     assert files("run") == before
     train("--steps 20 --out run --overwrite")
-    assert set(before) - set(files("run")) == {"best.rlkit"}
+    assert set(before) - set(files("run")) == {"best.rlkit", "evaluations.csv"}
     assert Agent.load("run/agent.rlkit").num_timesteps == 20 >= int(rows("run")[-1]["step"])
 
 

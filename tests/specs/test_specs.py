@@ -116,7 +116,7 @@ def test_replace_changes_fields_of_a_part_unless_it_names_a_kind():
     assert spec.replace(network={"hidden": [8]}).network == spec.network.replace(hidden=[8])
     assert spec.replace(**{"learner.learning_rate.end": 0}).learner.learning_rate.start == 1e-3
     assert spec.replace(network={"kind": "mlp"}).network == parts.Mlp()
-    assert spec.replace(**{"buffer.capacity": 1e4}).buffer == parts.Uniform(capacity=10_000)
+    assert spec.replace(**{"buffer.capacity": 1e4}).buffer == spec.buffer.replace(capacity=10_000)
 
 
 def test_an_unchosen_buffer_follows_the_learner():

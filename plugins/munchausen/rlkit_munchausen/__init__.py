@@ -6,7 +6,7 @@ from rlkit_munchausen.rules import Mellowmax, Munchausen, Soft
 __all__ = ["Mellowmax", "Munchausen", "Soft"]
 
 _PRESET = {
-    "network": {"kind": "auto", "hidden": [64, 64], "layer_norm": True, "standardize_steps": 10_000},
+    "network": {"kind": "auto", "hidden": [64, 64], "layer_norm": True, "standardize_steps": "all"},
     "target": "munchausen.munchausen",
     "learner": {
         "kind": "replay",
@@ -18,6 +18,7 @@ _PRESET = {
     "exploration": {"kind": "linear", "start": 1.0, "end": 0.02, "duration": 20_000},
     "n_steps": 3,
     "average_steps": 2000,
+    "scale_rewards": True,
 }
 
 

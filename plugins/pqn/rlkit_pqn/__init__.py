@@ -6,12 +6,13 @@ from rlkit_pqn.learner import Pqn
 __all__ = ["Pqn"]
 
 _PRESET = {
-    "network": {"kind": "auto", "hidden": [64, 64], "layer_norm": True, "standardize_steps": 10_000},
+    "network": {"kind": "auto", "hidden": [64, 64], "layer_norm": True, "standardize_steps": "all"},
     "learner": {
         "kind": "pqn.pqn",
         "learning_rate": {"kind": "linear", "start": 1e-3, "end": 1e-5, "duration": 500_000},
     },
     "exploration": {"kind": "linear", "start": 1.0, "end": 0.1, "duration": 100_000},
+    "scale_rewards": True,
 }
 
 

@@ -6,7 +6,7 @@ _NETWORK: dict[str, Any] = {
     "kind": "auto",
     "hidden": [64, 64],
     "layer_norm": True,
-    "standardize_steps": 10_000,
+    "standardize_steps": "all",
 }
 
 _SHARED: dict[str, Any] = {
@@ -21,6 +21,7 @@ _SHARED: dict[str, Any] = {
     "exploration": {"kind": "linear", "start": 1.0, "end": 0.02, "duration": 20_000},
     "n_steps": 3,
     "average_steps": 2000,
+    "scale_rewards": True,
 }
 
 PRESETS: dict[str, dict[str, Any]] = {
