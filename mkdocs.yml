@@ -19,6 +19,8 @@ plugins:
 nav:
   - Getting started: index.md
   - Guides:
+      - The default agent: default.md
+      - Watching a run: watching.md
       - Specs and presets: specs.md
       - Environments: environments.md
       - A loop of your own: own-loop.md

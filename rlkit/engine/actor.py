@@ -72,12 +72,8 @@ class Actor:
         self._onlooker: Policy = Undisturbed(self.policy) if self._policy_keeps_state else self.policy
         self.level = context.scheduled(spec.exploration)
         self._no_draws = Stream(0, context.device)
-        # A table has no size of step to suit to the rewards.
-        scales = (
-            spec.scale_rewards
-            and not isinstance(self.network, QTable)
-            and takes_any_unit(spec.value, context)
-        )
+        # A table's entries are in the env's units, as its `initial` is.
+        scales = spec.scale_rewards and not isinstance(self.network, QTable) and takes_any_unit(spec, context)
         self.reward_scale = RewardScale(context.child("reward-scale")) if scales else None
         self._unit = self.reward_scale.unit if self.reward_scale else None
         self.noiseless_q = NoiselessQ(self.value, context.ledger.sharing(), self._no_draws, self._unit)

@@ -8,7 +8,7 @@ from torch import Tensor
 from rlkit.core.context import Context, Ledger
 from rlkit.core.precision import widened
 from rlkit.engine.devices import CPU
-from rlkit.specs.slots import ValueSpec
+from rlkit.engine.spec import AgentSpec
 
 _RECENT_SHARE = 0.2
 """The typical size is a moving mean over this share of the rewards so far."""
@@ -43,8 +43,11 @@ class RewardScale:
         self.unit.copy_(torch.where(self._count > 0, unit, 1.0))
 
 
-def takes_any_unit(spec: ValueSpec, context: Context) -> bool:
+def takes_any_unit(agent: AgentSpec, context: Context) -> bool:
     """A value model with a fixed support does not: the user has given that in the env's own units."""
+    spec = agent.value
+    if not agent.learner.takes_any_unit:
+        return False
     if spec.support_is_relative:
         return True
     value = replace(context, device=CPU, ledger=Ledger()).build("value", spec.model_copy(deep=True))

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -73,8 +74,9 @@ class Runner:
     def _announce(self, activity: str, result: Result) -> None:
         self._count(activity, completed=1, failed=result.error is not None)
         for notice in result.notices:
-            if notice not in self._notices and len(self._notices) < _MAX_NOTICES:
-                self._notices.add(notice)
+            kind = re.sub(r"[-\d.,]+", "", notice)  # Runs say the same with their own numbers.
+            if kind not in self._notices and len(self._notices) < _MAX_NOTICES:
+                self._notices.add(kind)
                 logging.getLogger("rlkit").warning("%s", notice)
 
     def _count(self, activity: str, **more: int) -> None:

@@ -168,6 +168,8 @@ class LearnerSpec(PartSpec):
     slot = "learner"
     uses_replay: ClassVar[bool] = False
     """Whether the agent's `buffer` slot is filled and handed to the learner."""
+    takes_any_unit: ClassVar[bool] = False
+    """Whether all its targets and losses come from the objective, which `scale_rewards` needs."""
 
     def has_target_network(self, agent: Any) -> bool:
         """Whether targets come from other weights than the online ones."""

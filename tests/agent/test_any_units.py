@@ -1,14 +1,19 @@
 """An agent learns alike whatever the units of its rewards and observations, and however long it runs."""
 
+from types import SimpleNamespace
+from typing import Literal
+
 import gymnasium
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 from gymnasium.wrappers import TransformObservation, TransformReward
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rlkit
+from rlkit import parts
 from tests.agent.toys import CHAIN_Q, GAMMA, Chain, small_spec
 
 NEURAL = [name for name in rlkit.presets() if rlkit.preset(name).network.kind != "table"]
@@ -92,6 +97,28 @@ def test_a_support_that_the_user_gives_is_in_the_envs_own_units():
     )
     agent = rlkit.Agent(TransformReward(Chain(), lambda reward: reward / 100), spec, seed=0).learn(5000)
     np.testing.assert_allclose(100 * agent.q_values(np.arange(3)), CHAIN_Q, atol=0.05)
+
+
+class ByHand(parts.LearnerSpec):
+    """Fits the network's outputs to the rewards, with no objective."""
+
+    kind: Literal["by-hand"] = "by-hand"
+
+    def build(self, context, given):
+        def observe(step):
+            with torch.enable_grad():
+                loss = (given.network(step.obs)[..., 0] - step.reward[:, None]).square().mean()
+                bias = given.network.head.streams[0][0].bias
+                (slope,) = torch.autograd.grad(loss, bias)
+            bias.sub_(0.25 * slope)
+
+        return SimpleNamespace(observe=observe, learn=lambda: None)
+
+
+def test_a_learner_with_its_own_loss_keeps_the_envs_units():
+    spec = rlkit.preset("default").replace(learner=ByHand(), buffer=None, target="vanilla", average_steps=0)
+    agent = rlkit.Agent(TransformReward(Cue(), lambda _: 500.0), spec, seed=0, backend="eager").learn(60)
+    np.testing.assert_allclose(agent.q_values(np.zeros(2)), 500, atol=5)
 
 
 class Cue(gymnasium.Env):

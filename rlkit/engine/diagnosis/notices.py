@@ -17,7 +17,7 @@ SHORTEST_RUN = 5000
 """The end of a shorter call of `learn` is no reason to judge it."""
 _WAIT_FOR_A_REWARD, _WAIT_FOR_PROGRESS = 10_000, 100_000
 _RANDOM_LEVEL, _GREEDY_LEVEL, _MOST_RANDOM_EPISODES = 0.5, 0.25, 200
-_RECENT_SHARE = 0.1
+_RECENT_SHARE, _FEWEST_EPISODES = 0.1, 5
 _STANDARD_ERRORS = 2
 
 
@@ -50,7 +50,7 @@ class Notices:
         if self._level >= _RANDOM_LEVEL and self._random.count < _MOST_RANDOM_EPISODES:
             self._random.add(total_reward, math.inf)
         else:
-            self._recent.add(total_reward, max(5, _RECENT_SHARE * self._recent.count))
+            self._recent.add(total_reward, max(_FEWEST_EPISODES, _RECENT_SHARE * self._recent.count))
         self._level = level
 
     def check(self, is_at_end: bool) -> None:
@@ -93,10 +93,11 @@ class Notices:
     def _no_progress(self) -> str | None:
         random, recent = self._random, self._recent
         is_greedy = self._spec.policy.kind == "epsilon-greedy" and self._level < _GREEDY_LEVEL
-        if not (is_greedy and random.count and recent.count >= 5):
+        if not (is_greedy and random.count and recent.count >= _FEWEST_EPISODES):
             return None
         # If nothing was learned, the first returns are spread like the recent ones, of which there are more.
-        error = math.sqrt(recent.variance * (1 / random.span + 1 / recent.span))
+        spread = recent.variance if random.count < _FEWEST_EPISODES else min(random.variance, recent.variance)
+        error = math.sqrt(spread / random.span + recent.variance / recent.span)
         if recent.mean > random.mean + _STANDARD_ERRORS * error:
             return None
         return (

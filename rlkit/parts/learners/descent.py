@@ -20,6 +20,7 @@ VALUE_OPTIMIZER = "value-optimizer"
 class DescentSpec(LearnerSpec):
     """The fields of any learner that uses `Descent`."""
 
+    takes_any_unit = True
     optimizer: Slot[OptimizerSpec] = Adam()
     """How a gradient moves the weights."""
     learning_rate: Slot[ScheduleSpec] = Constant(value=5e-4)
