@@ -51,11 +51,6 @@ UNSEEN = [
 PROBLEMS = {"inventory": 1 / 1.05, "battery": 0.95, "admission": 0.95, "replacement": 0.95}
 """The mark of each. See `against_the_best` for their scores."""
 DQN_PRESETS = ("dqn", "nature-dqn", "double-dqn", "dueling-dqn")
-LONG = [
-    (preset, "MinAtar/Breakout-v1", steps)
-    for preset in ("default", "minatar")
-    for steps in (500_000, 2_000_000)
-]
 SUITES = {
     "default": [Task("default", *row, any_unit=True) for row in CLASSIC],
     "frozen-lake": [Task("default", "FrozenLake-v1", 100_000, 0.7, 2000)],
@@ -63,7 +58,6 @@ SUITES = {
         Task("default", f"examples.problems.{name}:{name.title()}-v0", 100_000, mark, 200)
         for name, mark in PROBLEMS.items()
     ],
-    "long": [Task(*row, None) for row in LONG],
     "sb3-zoo": [Task("sb3-zoo", *row) for row in CLASSIC],
     "sb3-defaults": [Task("sb3-defaults", *row) for row in CLASSIC],
     "dqn": [Task(preset, "CartPole-v0", 50_000, 195) for preset in DQN_PRESETS],

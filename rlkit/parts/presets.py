@@ -33,6 +33,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "network": {
             "kind": "auto",
             "hidden": [128, 128],
+            "activation": "silu",
             "layer_norm": True,
             "standardize_steps": "all",
             "head": "dueling",
@@ -40,11 +41,12 @@ PRESETS: dict[str, dict[str, Any]] = {
         "target": "double",
         "learner": {
             "kind": "replay",
-            "batch_size": 64,
+            "batch_size": 32,
+            "learning_starts": 200,
             "learning_rate": {**_FALLING, "start": 1e-3, "end": 3e-5, "duration": 600_000},
             "target_sync": {"kind": "polyak", "tau": 0.01},
         },
-        "exploration": {**_FALLING, "start": 1.0, "end": 0.01, "duration": 20_000, "bend": 40},
+        "exploration": {**_FALLING, "start": 1.0, "end": 0.02, "duration": 20_000, "bend": 40},
         "buffer": {"kind": "uniform", "recent_share": 0.4},
         "gamma": 0.995,
         "n_steps": 3,
