@@ -1,9 +1,11 @@
 """A run's numbers for any logger, under Stable-Baselines3's key names where it has them."""
 
+import inspect
 import math
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from operator import itemgetter
 from typing import Any
 
@@ -85,8 +87,13 @@ class Log(Callback):
         window: int = 100,
         evaluator: EvalCallback | None = None,
     ) -> None:
-        if not callable(write):
-            raise SpecError(f"Log takes a function of (values, step), such as wandb.log, not {write!r}")
+        try:
+            with suppress(ValueError):  # Some built-in functions have no signature.
+                inspect.signature(write).bind({}, step=0)
+        except TypeError:
+            raise SpecError(
+                f"Log calls write(values, step=...), as wandb.log takes it, but {write!r} does not"
+            ) from None
         self._write_values, self.every, self._evaluator = write, every, evaluator
         self._statistics = Statistics(require_count("window", window, least=1))
 

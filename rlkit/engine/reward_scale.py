@@ -16,6 +16,8 @@ _SETTLING = 100
 """The rewards over which it is a plain mean, and the unit equals it."""
 _OUTLIER = 100
 """A reward counts as at most this many typical ones, so that one accident does not rescale every value."""
+_RESIDUE = 1e-7
+"""Beside a reward of 1, a smaller one is what rounding has left of a zero."""
 _SLACK = 2.0
 """The unit stays put within this factor of the typical size, because Q-values move with it."""
 
@@ -33,8 +35,11 @@ class RewardScale:
     def observe(self, reward: Tensor, live: Tensor) -> None:
         """Traced."""
         sizes = torch.where(live, widened(reward).abs(), 0.0)
-        count = (sizes > 0).sum()
-        sizes = torch.where(self._count > 0, sizes.minimum(_OUTLIER * self._size), sizes)
+        was_residue = self._size < _RESIDUE * sizes.amax()
+        self._size.masked_fill_(was_residue, 0.0)
+        self._count.masked_fill_(was_residue, 0.0)
+        count = (sizes > _RESIDUE * self._size).sum()
+        sizes = torch.where(self._count > 0, sizes.minimum(_OUTLIER * self._size), sizes) * (count > 0)
         span = (self._count * _RECENT_SHARE + count).maximum((self._count + count).clamp(1, _SETTLING))
         self._size.add_((sizes.sum() - count * self._size) / span)
         slack = torch.where(self._count < _SETTLING, 1.0, _SLACK)

@@ -125,7 +125,7 @@ class Trainer:
         """Keep the step that the source has made, count it, and run the updates that fall due."""
         clock = self.clock
         if clock.first_reward is None and any(self._rewards) and self.arrays.reward[self.arrays.live].any():
-            clock.first_reward = clock.steps
+            self._note_first_reward()
         clock.steps += steps
         clock.episodes += episodes
         self._store.run()
@@ -137,6 +137,12 @@ class Trainer:
             raise DivergenceError(f"at step {clock.steps}: {self._explain_divergence()}")
         if clock.steps % CHECK_STEPS < steps:
             self.notices.check(is_at_end=False)
+
+    def _note_first_reward(self) -> None:
+        self.clock.first_reward = self.clock.steps
+        if self.actor.reward_scale:  # Until now, its values had no unit.
+            self._statistics.forget_values()
+            self.context.metric(TD_ERROR).totals.zero_()
 
     def stats(self) -> Stats:
         metrics = self._metrics.means()

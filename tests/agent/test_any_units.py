@@ -149,13 +149,33 @@ class Cue(gymnasium.Env):
         {"pay": lambda time: 1e-5 * (time > 22_000)},
         {"pay": lambda time: 1.0005**time},
         {"pay": lambda time: 1e6 if time == 500 else 1.0},
+        {"show": lambda time, cue: 999_999 if time == 500 else cue},
+        {"pay": lambda time: 1.0 if time % 20 == 19 else 0.1 + 0.2 - 0.3},
     ],
-    ids=["late and tiny", "late and huge", "growing feature", "late reward", "growing reward", "one jackpot"],
+    ids=[
+        "late and tiny",
+        "late and huge",
+        "growing feature",
+        "late reward",
+        "growing reward",
+        "one jackpot",
+        "one glitch",
+        "rounding",
+    ],
 )
 def test_what_starts_late_or_changes_its_size_is_learned(changes):
     env = Cue(**changes)
     rlkit.Agent(env, rlkit.preset("default").replace(network={"hidden": [32]}), seed=0).learn(32_000)
     assert np.mean(env.hits[-1000:]) > 0.95
+
+
+def test_a_rare_large_loss_counts_in_full():
+    agent = rlkit.Agent.from_spaces(spaces.Discrete(1), spaces.Discrete(2), seed=0)
+    for time in range(12_000):
+        agent.act(0)
+        reward = -1000 if time % 500 == 251 else 1 + time % 2
+        agent.observe(0, time % 2, reward, 0, True, False)
+    assert agent.q_values(0) == pytest.approx([1, -2], abs=0.7)
 
 
 def test_the_schedules_wait_for_the_first_reward_also_across_a_save(tmp_path):

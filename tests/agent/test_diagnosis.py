@@ -60,6 +60,16 @@ def test_right_values_match_their_returns_where_episodes_are_cut_or_never_end(ma
     assert 0 < stats.gradient_norm < math.inf
 
 
+def test_values_from_before_the_first_reward_do_not_count():
+    stats = rlkit.Agent(Cue(pay=lambda time: 1e-9 * (time > 500)), small(), seed=0).learn(1500).stats
+    assert max(abs(stats.q), stats.td_error) < 2e-9
+
+
+def test_a_function_that_a_log_could_not_call_is_refused_at_once():
+    with pytest.raises(parts.SpecError, match="step="):
+        rlkit.Log(lambda values, count: None)
+
+
 def test_reading_them_and_resuming_change_nothing(tmp_path):
     whole, broken = (rlkit.Agent("CartPole-v1", small_spec(), seed=0) for _ in range(2))
     broken.learn(50, callback=lambda agent: [agent.stats]).save(tmp_path / "agent")
@@ -149,16 +159,19 @@ def small(**changes):
         ),
         (lambda: Cue(pay=lambda time: 0), small(), "No reward yet", "step returns"),
         (lambda: Cue(show=lambda time, cue: 0), small(), "No better than random", "observation shows"),
+        (lambda: Cue(lambda *_: 0, lambda time: time > 900), small(), "No better than random", "observation"),
         (Steady, small(), "No better than random", "made a difference"),
         (lambda: Cue(pay=lambda time: 1e-9), small(scale_rewards=False), "No better than", "scale_rewards"),
     ],
 )
 def test_a_run_that_goes_wrong_says_so_once(env, spec, notice, advice, caplog):
-    agent = rlkit.Agent(env, spec, seed=0).learn(6000).learn(6000)
+    agent = rlkit.Agent(env, spec, seed=0).learn(6000)
+    held = agent.stats.notices
+    agent.learn(6000)
     (line,) = caplog.messages
     assert line.startswith(notice)
     assert advice in line
-    assert [one[:10] for one in agent.stats.notices] == [line[:10]]
+    assert [one[:10] for one in held] == [line[:10]]
 
 
 @pytest.mark.parametrize("preset", ["default", "q-learning"])

@@ -47,7 +47,9 @@ class Notices:
         self._said: set[str] = set()
 
     def add_episode(self, total_reward: float, level: float) -> None:
-        if self._level >= _RANDOM_LEVEL and self._random.count < _MOST_RANDOM_EPISODES:
+        if self._clock.first_reward is None:
+            pass  # Rewards may start late, and would then look like progress.
+        elif self._level >= _RANDOM_LEVEL and self._random.count < _MOST_RANDOM_EPISODES:
             self._random.add(total_reward, math.inf)
         else:
             self._recent.add(total_reward, max(_FEWEST_EPISODES, _RECENT_SHARE * self._recent.count))
@@ -81,7 +83,7 @@ class Notices:
         if self._first_q is None or low == high:
             return None
         # Values may start out too far, by chance or to make the agent explore.
-        margin = (high - low) / 2
+        margin = (high - low) / 2 + (not self._spec.scale_rewards)
         if not (q > max(high, self._first_q) + margin or q < min(low, self._first_q) - margin):
             return None
         return (
@@ -101,9 +103,9 @@ class Notices:
         if recent.mean > random.mean + _STANDARD_ERRORS * error:
             return None
         return (
-            f"No better than random actions: after {self._clock.steps:,} steps, episodes return "
-            f"{format_return(recent.mean)}, and the first, mostly random ones {format_return(random.mean)}. "
-            f"{self._likely_cause()}"
+            f"No better than random actions, as far as its returns show: after {self._clock.steps:,} "
+            f"steps they are {format_return(recent.mean)}, against {format_return(random.mean)} in the "
+            f"first, mostly random episodes. {self._likely_cause()}"
         )
 
     def _likely_cause(self) -> str:

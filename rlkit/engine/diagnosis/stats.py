@@ -68,6 +68,10 @@ class StepStatistics:
         reward = torch.where(live, step.reward, 0.0)
         self._extremes.copy_(self._extremes.maximum(torch.stack([-reward.amin(), reward.amax()])))
 
+    def forget_values(self) -> None:
+        for sums in (self.latest_q, self._open, self._ended):
+            sums.zero_()
+
     def q_and_return(self) -> tuple[float, float]:
         steps, q, following = self._ended.tolist()
         return (q / steps, following / steps) if steps else (math.nan, math.nan)

@@ -13,6 +13,9 @@ from rlkit.core.data import Observation, arrays_of, copied
 from rlkit.core.layout import Layout, Leaf
 from rlkit.core.precision import widened
 
+_OUTLIER, _SETTLING = 30, 20
+"""After so many steps, a value counts in the statistics as at most so many deviations from the mean."""
+
 
 class OneHot(nn.Module):
     """Labels `[B, ...]` as one block of indicators for each element."""
@@ -78,6 +81,11 @@ class Standardize(nn.Module):
         """Welford's update, for a batch."""
         weight = widened(live & (self.count < self._steps))[:, None]
         values = widened(values.reshape(values.shape[0], -1))
+        if self._steps == math.inf:  # One glitch of a sensor must not squash a feature for good.
+            reach = torch.where(
+                (self.squares > 0) & (self.count >= _SETTLING), _OUTLIER / self.scale, torch.inf
+            )
+            values = values.clamp(self.mean - reach, self.mean + reach)
         self.count.add_(weight.sum())
         count = self.count.clamp(min=1)
         before = weight * (values - self.mean)
