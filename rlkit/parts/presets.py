@@ -43,7 +43,6 @@ PRESETS: dict[str, dict[str, Any]] = {
             "kind": "replay",
             "batch_size": 32,
             "learning_starts": 200,
-            "max_grad_norm": 1000,  # A tighter one would undervalue rare large rewards.
             "learning_rate": {**_FALLING, "start": 1e-3, "end": 3e-5, "duration": 600_000},
             "target_sync": {"kind": "polyak", "tau": 0.01},
         },

@@ -15,6 +15,7 @@ from rlkit.specs.slot_field import Slot
 from rlkit.specs.slots import LearnerSpec, OptimizerSpec, ScheduleSpec
 
 VALUE_OPTIMIZER = "value-optimizer"
+_LARGE_REWARD, _MOST_ALLOWANCE = 20, 100
 
 
 class DescentSpec(LearnerSpec):
@@ -57,7 +58,7 @@ class Descent:
         norm = (gradient * gradient).sum().sqrt()
         self._norms.add(norm)
         if self._max_norm is not None:
-            gradient.mul_((self._max_norm / (norm + 1e-6)).clamp(max=1))
+            gradient.mul_((self._max_norm * self._allowance(batch) / (norm + 1e-6)).clamp(max=1))
         # A gradient that is not finite stops the run, through the meter, and never reaches the weights.
         finite = norm < torch.inf
         self._losses.add(torch.where(finite, loss.detach(), torch.nan))
@@ -68,6 +69,12 @@ class Descent:
         for weight, before in unreached:
             weight.copy_(before)
         return errors
+
+    def _allowance(self, batch: Batch) -> Tensor | float:
+        """A batch with a rare large reward may go further, or clipping would undervalue that reward."""
+        if (unit := self._objective.unit) is None:
+            return 1.0
+        return (batch.reward.abs().amax() / unit / _LARGE_REWARD).clamp(1, _MOST_ALLOWANCE)
 
 
 def _dense(weight: Tensor, gradient: Tensor | None) -> Tensor:
