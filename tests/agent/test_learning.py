@@ -225,7 +225,7 @@ def test_a_nan_reward_stops_the_run_and_leaves_the_weights_finite():
     assert all(weights.isfinite().all() for weights in agent.learn(20).network.parameters())
 
 
-@pytest.mark.parametrize("spec", [small_spec(), table_spec()], ids=["network", "table"])
+@pytest.mark.parametrize("spec", [small_spec(scale_rewards=False), table_spec()], ids=["network", "table"])
 def test_a_diverged_loss_stops_the_run_and_keeps_the_last_checkpoint(spec, tmp_path):
     agent = eager(Sabotage(Chain(), 30, lambda obs, _, *rest: (obs, 1e38, *rest)), spec)
     with pytest.raises(parts.DivergenceError, match=r"Chain at step \d+: the loss"):
