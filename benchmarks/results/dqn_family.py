@@ -100,10 +100,7 @@ if __name__ == "__main__":
     parser.add_argument("--out", default="runs/dqn-family")
     options = vars(parser.parse_args())
     # Averaging the weights would hide the very unsteadiness that is measured.
-    specs = {
-        name: rlkit.preset(preset).replace(average_steps=0, network={"standardize_steps": 0})
-        for name, preset in PRESETS.items()
-    }
+    specs = {name: rlkit.preset(preset).replace(average_steps=0) for name, preset in PRESETS.items()}
     study = rlkit.compare(
         specs, ENV, steps=STEPS, points=POINTS, episodes=5, probe=values, backend="numba", **options
     )

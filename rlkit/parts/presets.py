@@ -18,7 +18,7 @@ _REPLAY: dict[str, Any] = {
 }
 
 _NATURE: dict[str, Any] = {
-    "network": {"kind": "auto", "hidden": [64, 64], "layer_norm": True, "standardize_steps": "all"},
+    "network": {"kind": "auto", "hidden": [64, 64], "layer_norm": True},
     "gamma": 0.995,
     "scale_rewards": True,
     "average_steps": 2000,

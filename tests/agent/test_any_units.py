@@ -71,7 +71,7 @@ def test_so_it_is_when_compiled_with_any_parts(changes):
     np.testing.assert_equal(run(spec, 2.0**-21), run(spec))
 
 
-@pytest.mark.parametrize("preset", NEURAL)
+@pytest.mark.parametrize("preset", [name for name in NEURAL if rlkit.preset(name).network.standardize_steps])
 def test_the_unit_of_observations_changes_no_value(preset):
     # The first choices come before there are statistics, and so does the target network's first copy.
     spec = small_spec(preset, exploration=1.0)
