@@ -58,6 +58,11 @@ SUITES = {
         Task("default", f"examples.problems.{name}:{name.title()}-v0", 100_000, mark, 200)
         for name, mark in PROBLEMS.items()
     ],
+    "long": [
+        Task(preset, "MinAtar/Breakout-v1", steps, None, 200)
+        for preset in ("default", "minatar")
+        for steps in (500_000, 2_000_000)
+    ],
     "sb3-zoo": [Task("sb3-zoo", *row) for row in CLASSIC],
     "sb3-defaults": [Task("sb3-defaults", *row) for row in CLASSIC],
     "dqn": [Task(preset, "CartPole-v0", 50_000, 195) for preset in DQN_PRESETS],
