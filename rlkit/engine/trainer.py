@@ -67,7 +67,7 @@ class Trainer:
         self._bind(arrays)
         diagnosis = context.child(_DIAGNOSIS)
         self._statistics, self._metrics = StepStatistics(diagnosis), diagnosis.keep("metrics", shared.metrics)
-        self.notices = diagnosis.keep("notices", Notices(actor.spec, self.clock, self._statistics))
+        self.notices = diagnosis.keep("notices", Notices(actor, self._statistics))
         self._rewards = arrays.reward.data
         self._exploring, self._policy = context.stream("exploration"), actor.policy_for(context)
         self.buffer: Any = None

@@ -7,10 +7,9 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from rlkit.core.clock import Clock
 from rlkit.core.wording import format_return
+from rlkit.engine.actor import Actor
 from rlkit.engine.diagnosis.stats import StepStatistics
-from rlkit.engine.spec import AgentSpec
 
 CHECK_STEPS = 1000
 SHORTEST_RUN = 5000
@@ -38,10 +37,10 @@ class _Returns:
 
 
 class Notices:
-    def __init__(self, spec: AgentSpec, clock: Clock, statistics: StepStatistics) -> None:
-        self._spec, self._clock, self._statistics = spec, clock, statistics
+    def __init__(self, actor: Actor, statistics: StepStatistics) -> None:
+        self._spec, self._clock, self._statistics = actor.spec, actor.context.clock, statistics
         self._random, self._recent = _Returns(), _Returns()
-        self._level = spec.exploration.level(getattr(clock, spec.exploration.unit))
+        self._level = actor.exploration_level()
         """The exploration level when an episode last ended."""
         self._first_q: float | None = None
         self._said: set[str] = set()
