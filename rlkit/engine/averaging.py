@@ -32,8 +32,11 @@ class WeightAverage:
 
     def update(self, live: Tensor) -> None:
         """Traced."""
-        span = (self._steps.add_(live.sum()) * _SHARE_OF_RUN).clamp(1, self._span)
-        self._mean.lerp_(self._weights, (live.sum() / span).clamp(max=1).float())
+        self._steps.add_(live.sum())
+        self._mean.lerp_(self._weights, (live.sum() / self._span_now()).clamp(max=1).float())
+
+    def _span_now(self) -> Tensor:
+        return (self._steps * _SHARE_OF_RUN).clamp(1, self._span)
 
     def _show(self) -> None:
         self._latest.copy_(self._weights)
@@ -44,5 +47,9 @@ class WeightAverage:
         # them as it is large. So a nudge stays a nudge, and new values are trained on from where they are.
         edit, gap = self._weights - self._mean, self._latest - self._mean
         latest = self._latest - (gap.clamp(-edit.abs(), edit.abs()) - edit)
+        # An edit that outweighs a step's move of the average, as a clamp does, also starts it afresh.
+        # The user then sees the weights that train, and so can hold them to a constraint.
+        move = torch.where(edit != 0, gap.abs(), 0.0).sum() / self._span_now()
+        self._steps.mul_(1 - (edit.abs().sum() / move).nan_to_num(0.0).clamp(max=1))
         self._mean.copy_(self._weights)
         self._weights.copy_(latest)
