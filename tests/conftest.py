@@ -34,7 +34,7 @@ _PROVOKE_TORCH = {
     "test_state_in_a_librarys_object_is_followed_and_saved",
     "test_torchs_own_modules_train_and_resume_after_an_edit",
     "test_weights_that_are_replaced_count_as_changed_in_place",
-    "test_what_cannot_be_lowered_well_is_refused_by_name",
+    "test_what_can_be_neither_lowered_nor_left_to_torch_is_refused_by_name",
     "test_work_on_the_host_is_refused",
     "test_work_that_waits_for_the_host_is_refused",
 }

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from rlkit.backends.dry_run import check_traceable
-from rlkit.backends.tracing import StreamDraws, is_literal, tensors_in
+from rlkit.backends.history import is_literal, leaves
+from rlkit.backends.tracing import StreamDraws
 from rlkit.core.errors import CompileError
 from rlkit.core.random import Stream
 
@@ -18,13 +19,11 @@ _CPU = torch.device("cpu")
 
 def _refuse_host_work(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     """A graph repeats nothing that happens on the host."""
-    on_host = kwargs.get("device") == _CPU or any(
-        x.device == _CPU for x in tensors_in((*args, *kwargs.values()))
-    )
+    on_host = kwargs.get("device") == _CPU or any(x.device == _CPU for x in leaves((*args, *kwargs.values())))
     if is_literal(op, args) or (on_host and not op.is_view):
         raise CompileError(f"{op} uses a tensor on the CPU, which a CUDA graph cannot. Keep it on the GPU.")
     name = op.overloadpacket.__name__
-    by_mask = name.startswith("index_put") and any(x.dtype == torch.bool for x in tensors_in(args[1]))
+    by_mask = name.startswith("index_put") and any(x.dtype == torch.bool for x in leaves(args[1]))
     if by_mask or name == "_linalg_check_errors":
         raise CompileError(f"{op} waits for a result on the host, which a CUDA graph cannot.")
 

@@ -94,6 +94,22 @@ def can_draw(op: Any) -> bool:
     return op.overloadpacket.__name__ in _DRAWS
 
 
+def needs_seed(op: Any, args: Sequence[Any]) -> bool:
+    """Whether an operation that cannot be restated takes a generator, which the stream can then seed."""
+    return is_random(op) and any(one.name == "generator" for one in op._schema.arguments[len(args) :])
+
+
+def new_seed(stream: Stream) -> Tensor:
+    return stream.integers(2**52)
+
+
+def seeded(kwargs: dict[str, Any]) -> dict[str, Any]:
+    """`kwargs`, with a generator where they have a `new_seed` for one."""
+    if not isinstance(seed := kwargs.get("generator"), Tensor):
+        return kwargs
+    return {**kwargs, "generator": torch.Generator(seed.device).manual_seed(int(seed))}
+
+
 def draw(stream: Stream, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """The result of a random operation for which `can_draw` holds."""
     options = {name: value for name, value in kwargs.items() if name not in ("generator", "out")}

@@ -6,16 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rlkit.backends.tracing import (
-    History,
-    Memory,
-    OperationMode,
-    StreamDraws,
-    host_read_error,
-    map_tensors,
-    refusing,
-    tracing,
-)
+from rlkit.backends.history import History, map_leaves
+from rlkit.backends.tracing import OperationMode, StreamDraws, host_read_error, refusing, tracing
 from rlkit.core.errors import CompileError
 from rlkit.core.random import Stream
 
@@ -27,17 +19,17 @@ class _OnFakes(OperationMode):
     def __init__(self, fakes: Any, inspect: Inspector | None) -> None:
         super().__init__()
         self._fakes, self._inspect = fakes, inspect
-        self.history = History(lambda x: None if fakes.is_our_fake(x) else Memory(x))
+        self.history = History(lambda x: -1 if fakes.is_our_fake(x) else None)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if torch.Tag.data_dependent_output in func.tags:
             raise host_read_error(str(func))
-        self.history.note(func, args, kwargs)
+        self.history.operations.append(self.history.describe(func, args, kwargs))
         if self._inspect and func.namespace == "aten":
             self._inspect(func, args, kwargs)
         if func is not torch.ops.aten.lift_fresh.default:
-            args, kwargs = map_tensors(self._fake, (args, kwargs))
+            args, kwargs = map_leaves(self._fake, (args, kwargs))
         return func(*args, **kwargs)
 
     def _fake(self, x: Tensor) -> Tensor:

@@ -1,9 +1,8 @@
 """What every backend that replays a step asks of it: the same operations whatever the values."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from itertools import zip_longest
 from typing import Any
 
 import torch
@@ -11,7 +10,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from rlkit.backends.draws import can_draw, draw, is_random
+from rlkit.backends.draws import can_draw, draw, is_random, needs_seed, new_seed, seeded
 from rlkit.core.errors import CompileError, RlkitError
 from rlkit.core.random import Stream
 
@@ -97,79 +96,6 @@ class StreamDraws(OperationMode):
             return draw(self._stream, func, args, kwargs)
         if is_random(func) and is_composite(func):
             return self.expand(func, args, kwargs)
-        if is_random(func):
-            return self._run_seeded(func, args, kwargs)
+        if needs_seed(func, args):
+            kwargs = seeded({**kwargs, "generator": new_seed(self._stream)})
         return func(*args, **kwargs)
-
-    def _run_seeded(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        names = [argument.name for argument in func._schema.arguments]
-        if "generator" in names[len(args) :]:
-            seed = int(self._stream.integers(2**52))
-            kwargs = {**kwargs, "generator": torch.Generator(self._stream.state.device).manual_seed(seed)}
-        return func(*args, **kwargs)
-
-
-def tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:
-    for value in values:
-        if isinstance(value, Tensor):
-            yield value
-        elif isinstance(value, list | tuple):
-            yield from tensors_in(value)
-
-
-def map_tensors(change: Callable[[Tensor], Any], value: Any) -> Any:
-    """An operation's arguments or results, with each tensor changed."""
-    if isinstance(value, Tensor):
-        return change(value)
-    if isinstance(value, dict):
-        return {name: map_tensors(change, item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(map_tensors(change, item) for item in value)
-    return value
-
-
-class Memory:
-    """A tensor's storage, kept alive. It equals itself wherever it has moved, and any at the same address."""
-
-    def __init__(self, x: Tensor) -> None:
-        self._storage = x.untyped_storage()
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Memory):
-            return False
-        return self._storage is other._storage or self._storage.data_ptr() == other._storage.data_ptr()
-
-
-class History:
-    """The operations of one call of a step, with everything that a replay would freeze."""
-
-    def __init__(self, locate: Callable[[Tensor], Any]) -> None:
-        self._locate = locate
-        self._entries: list[tuple[Any, Any]] = []
-
-    def note(self, op: Any, args: Any, kwargs: dict[str, Any]) -> None:
-        if is_literal(op, args):
-            with torch._C._DisableTorchDispatch():
-                self._entries.append((op, args[0].cpu().numpy().tobytes()))
-        else:
-            self._entries.append((op, self._describe([args, list(kwargs.items())])))
-
-    def _describe(self, value: Any) -> Any:
-        if isinstance(value, Tensor):
-            return self._locate(value), value.dtype, value.storage_offset(), value.shape, value.stride()
-        if isinstance(value, list | tuple):
-            return [self._describe(item) for item in value]
-        return repr(value) if isinstance(value, int | float | str | torch.dtype) else None
-
-    def require_same(self, other: "History") -> None:
-        for mine, theirs in zip_longest(self._entries, other._entries):
-            if mine != theirs:
-                raise CompileError(
-                    f"The step differs from one call to the next, at {(mine or theirs)[0]}: it depends on "
-                    "Python state or a NumPy generator. Keep what changes in tensors, updated in place."
-                )
-
-
-def is_literal(op: Any, args: Any) -> bool:
-    """Whether this is torch.tensor([...]). torch.from_numpy looks the same, but its memory is not torch's."""
-    return op is torch.ops.aten.lift_fresh.default and args[0].untyped_storage().resizable()

@@ -2,12 +2,14 @@
 
 import copy
 import math
+from unittest.mock import patch
 
 import torch
 from hypothesis import strategies as st
 from torch.utils._pytree import tree_leaves
 
 from rlkit.backends import get_backend
+from rlkit.backends.native import backend
 from rlkit.core.random import Stream
 
 FLOATS = (torch.float32, torch.float32, torch.float64)
@@ -77,10 +79,12 @@ makers = st.integers(0, 2**32).map(Maker)
 
 
 def compiled(fn, stream=None):
-    return get_backend("numba").compile(fn, stream or Stream(0))
+    """With no plan from the cache, so that every rule is applied."""
+    with patch.object(backend, "cached", lambda key, build: build()):
+        return get_backend("numba").compile(fn, stream or Stream(0))
 
 
-def assert_matches_eager(function, *args, tolerance=2e-5, runs=1):
+def assert_matches_eager(function, *args, tolerance=2e-5, runs=1, in_torch=False):
     """The results, their shapes, strides and dtypes, and all the memory under the arguments."""
     reference = copy.deepcopy(args)
     for _ in range(runs):
@@ -93,9 +97,10 @@ def assert_matches_eager(function, *args, tolerance=2e-5, runs=1):
             assert value.stride() == model.stride() or value.numel() <= 1
             result.copy_(value.detach())
 
-    run = compiled(step).run
+    built = compiled(step)
+    assert in_torch is None or bool(built.program.called) == in_torch, built.program.called
     for _ in range(runs):
-        run()
+        built.run()
     for result, value in zip([*results, *_memory(args)], [*expected, *_memory(reference)], strict=True):
         close = {torch.float32: tolerance, torch.float64: tolerance * 1e-2}.get(value.dtype, 0)
         torch.testing.assert_close(result, value.detach(), rtol=close, atol=close, equal_nan=True)

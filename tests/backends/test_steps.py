@@ -81,17 +81,16 @@ def test_a_step_that_keeps_a_result_is_refused_and_leaves_it_usable():
 @pytest.mark.parametrize(
     ("function", "named"),
     [
-        (lambda x: torch.linalg.inv(x[0, 0]), "linalg_inv"),
-        (lambda x: x.half(), "float16"),
+        (lambda x: x.to("meta"), "meta"),
+        (lambda x: x.clone().resize_(3), "resize_"),
+        (lambda x: torch.neg(x, out=torch.empty(0)), "resizes"),
+        (lambda x: x.to_sparse(), "sparse"),
         (lambda x: torch.bitwise_and(x, x), "bitwise"),
-        (lambda x: x.long().add_(0.5), "in place"),
-        (lambda x: x[0, 0] @ x[0, 0, :5], "shapes"),
-        (lambda x: F.conv2d(x, torch.ones(32, 4, 8, 8), stride=4), "convolution"),
+        (lambda x: x @ x[:5], "shapes"),
     ],
 )
-def test_what_cannot_be_lowered_well_is_refused_by_name(function, named, monkeypatch):
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 16)
-    x = torch.zeros(32, 4, 84, 84)
+def test_what_can_be_neither_lowered_nor_left_to_torch_is_refused_by_name(function, named):
+    x = torch.zeros(9, 9)
     with pytest.raises(CompileError, match=named):
         compiled(lambda: function(x))
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from rlkit.backends import check_traceable, get_backend
-from rlkit.backends.native import assembler, backend, jit, program, trial
+from rlkit.backends.native import assembler, backend, jit, plan, target, trial
 from rlkit.backends.native.lowering import pointwise
 from rlkit.backends.native.target import Target
 from rlkit.core.errors import CompileError
@@ -48,7 +48,7 @@ def test_a_pass_is_remembered_until_the_system_changes(unmet, monkeypatch):
     for change in [
         (torch, "__version__", "9.0"),
         (jit, "VERSION", "9.0"),
-        (trial, "host", lambda: other),
+        (target, "host", lambda: other),
         (trial.platform, "system", lambda: "Plan 9"),
     ]:
         with pytest.MonkeyPatch.context() as patch:
@@ -67,10 +67,10 @@ def test_wrong_results_fail_the_check_and_the_next_process_tries_again(unmet):
 
 def test_an_illegal_instruction_ends_only_another_process(unmet, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)  # For a core dump.
-    source = program._source
+    source = plan.module_source
     trap = "\ncurrent:\ncall void @llvm.trap()"
     monkeypatch.setattr(
-        program, "_source", lambda x: "declare void @llvm.trap()\n" + source(x).replace("\ncurrent:", trap)
+        plan, "module_source", lambda x: "declare void @llvm.trap()\n" + source(x).replace("\ncurrent:", trap)
     )
     with pytest.raises(CompileError, match=r"ended a process with status"):
         get_backend("numba")
@@ -84,7 +84,7 @@ def test_the_check_is_blind_to_the_callers_modes_and_leaves_the_global_generator
     assert torch.equal(torch.get_rng_state(), state)
 
 
-@pytest.mark.parametrize("name", ["_storage_Use_Count", "_DisableTorchDispatch"])
+@pytest.mark.parametrize("name", ["_DisableTorchDispatch"])
 def test_a_private_call_that_has_moved_is_named_and_no_tensor_changes(unmet, monkeypatch, name):
     x, trusted = torch.ones(3), get_backend("numba")
     monkeypatch.delattr(torch._C, name)

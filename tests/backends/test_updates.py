@@ -6,8 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from rlkit.backends.native import jit, target, tiling
-from rlkit.backends.native.lowering import products
+from rlkit.backends.native import jit, target
 from tests.backends.updates import Learner
 
 
@@ -26,8 +25,7 @@ def test_whole_updates_match_eager(**shape):
 @pytest.mark.parametrize(("vector_bytes", "registers"), [(16, 32), (32, 16), (64, 32)])
 def test_updates_match_eager_at_every_vector_width(monkeypatch, vector_bytes, registers):
     other = replace(target.host(), vector_bytes=vector_bytes, registers=registers)
-    for module in (tiling, products):
-        monkeypatch.setattr(module, "host", lambda: other)
+    monkeypatch.setattr(target, "host", lambda: other)
     torch.testing.assert_close(Learner("numba").after(3), Learner("eager").after(3), rtol=1e-4, atol=2e-5)
 
 

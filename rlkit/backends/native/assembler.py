@@ -94,9 +94,14 @@ class Assembler:
         self._block = label
 
     def repeat(
-        self, stop: int, step: int, carried: list[Value], body: Callable[[str, list[Value]], list[Value]]
+        self,
+        stop: int | str,
+        step: int,
+        carried: list[Value],
+        body: Callable[[str, list[Value]], list[Value]],
+        start: str = "0",
     ) -> list[Value]:
-        """for i in range(0, stop, step): carried = body(i, carried). It runs at least once."""
+        """for i in range(start, stop, step): carried = body(i, carried). It runs at least once."""
         # LLVM takes a vector apart between blocks unless its length is a power of two.
         lengths = [value.lanes for value in carried]
         carried = [self._resized(value, power_of_two(value.lanes)) for value in carried]
@@ -110,7 +115,7 @@ class Assembler:
         outputs = [self._resized(value, power_of_two(value.lanes)) for value in outputs]
         following = counter._replace(name=self.emit(f"add nuw nsw {counter}, {step}"))
         phis = zip(
-            [counter, *inputs], [Value("0", torch.int64), *carried], [following, *outputs], strict=True
+            [counter, *inputs], [Value(start, torch.int64), *carried], [following, *outputs], strict=True
         )
         self._lines[position:position] = [
             f"{now.name} = phi {now.type} [{first.name}, %{before}], [{later.name}, %{self._block}]"
@@ -121,6 +126,20 @@ class Assembler:
         self._start_block(after)
         self._known = outer_scope
         return list(map(self._resized, outputs, lengths))
+
+    def only_if(self, test: str, body: Callable[[], object]) -> None:
+        condition, inside, after, outer_scope = (
+            self.emit(test),
+            self._fresh(),
+            self._fresh(),
+            dict(self._known),
+        )
+        self.do(f"br i1 {condition}, label %{inside}, label %{after}")
+        self._start_block(inside)
+        body()
+        self.do(f"br label %{after}")
+        self._start_block(after)
+        self._known = outer_scope
 
     def _resized(self, vector: Value, lanes: int) -> Value:
         if vector.lanes == lanes:

@@ -1,21 +1,23 @@
 """The backend for CPUs."""
 
-import gc
+import hashlib
+import pickle
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 import torch
 
-from rlkit.backends.native.expr import Buffer, Index, Place, load
+from rlkit.backends.history import History
+from rlkit.backends.native import target
+from rlkit.backends.native.cache import cached
 from rlkit.backends.native.fusion import fuse
-from rlkit.backends.native.graph import Graph
-from rlkit.backends.native.loop import Loop, Store
+from rlkit.backends.native.plan import Plan, make_plan
 from rlkit.backends.native.program import Program
-from rlkit.backends.native.strides import settle
-from rlkit.backends.native.tracer import trace
+from rlkit.backends.native.recording import record
+from rlkit.backends.native.translation import translate
 from rlkit.backends.native.trial import require_pass
-from rlkit.backends.tracing import History, refusing
+from rlkit.backends.tracing import refusing
 from rlkit.core.errors import CompileError
 from rlkit.core.random import Stream
 
@@ -36,52 +38,50 @@ class NumbaStep:
                 self.run, self._prepared = self.program.load(), True
 
 
-def _trace_alone(fn: Callable[[], None], stream: Stream) -> tuple[Graph, History]:
-    """A trace of a step that keeps none of its results, as a replay would never renew them."""
-    graph = Graph()
-    try:
-        history = trace(fn, stream, graph)
-        if graph.outliving():
-            gc.collect()
-        if graph.outliving():
-            raise CompileError(
-                "The step keeps a tensor that it computed, as `self.x = ...` or `.backward()` does. "
-                "Make the tensor beforehand and write to it in place, with `self.x.copy_(...)`."
-            )
-    except CompileError:
-        with suppress(Exception):  # The first reason is the one to give.
-            _fill_placeholders(graph)
-        raise
-    return graph, history
+def _history(fn: Callable[[], None], stream: Stream) -> History:
+    history = record(fn, stream)
+    history.require_same(record(fn, stream))
+    return history
 
 
-def _fill_placeholders(graph: Graph) -> None:
-    """Gives values to what a refused step has kept, as it may go on to run eagerly. Writes no state."""
-    kept = graph.outliving()
-    for contents in kept:
-        settle(graph, contents)
-    loops = [loop for loop in graph.loops if loop.stores[0].place.buffer.storage is None]
-    for contents in kept:
-        storage, at = contents.storage, Index.axis(0)
-        if contents.buffer and storage.nbytes():
-            target = Place(Buffer(storage.data_ptr(), storage.nbytes(), storage), torch.uint8, at)
-            value = load(Place(contents.buffer, torch.uint8, at))
-            loops.append(Loop((storage.nbytes(),), (Store(target, value),)))
-    if kept:
-        Program(fuse(loops)).load()()
+def _plan(history: History) -> Plan:
+    statements, captured = translate(history)
+    return make_plan(fuse(statements), captured)
 
 
-def _lower(fn: Callable[[], None], stream: Stream) -> Program:
-    graph, history = _trace_alone(fn, stream)
-    history.require_same(_trace_alone(fn, stream)[1])
-    return Program(fuse(graph.loops))
+def _afresh(fn: Callable[[], None], stream: Stream) -> Program:
+    history = _history(fn, stream)
+    return Program(_plan(history), history)
+
+
+@cache
+def _compiler_version() -> str:
+    files = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+def _overlaps(storages: list[torch.UntypedStorage]) -> list[tuple[int, int, int]]:
+    """Each storage that shares memory with an earlier one, as two from one NumPy array do, and where."""
+    spans = sorted((one.data_ptr(), one.nbytes(), number) for number, one in enumerate(storages))
+    found, earlier = [], list[tuple[int, int, int]]()
+    for start, size, number in spans:
+        earlier = [span for span in earlier if span[0] + span[1] > start]
+        found += [(number, other, start - begin) for begin, _, other in earlier]
+        earlier.append((start, size, number))
+    return sorted(found)
+
+
+def _key(history: History) -> str:
+    """All that a plan depends on."""
+    facts = _compiler_version(), torch.__version__, torch.get_default_dtype(), target.host()
+    return "\n".join([f"{facts} {_overlaps(history.captured)}", *history.lines()])
 
 
 @cache
 def _fault() -> str | None:
     """Why the compiler cannot be trusted here."""
     try:
-        require_pass(_lower)
+        require_pass(_afresh)
     except Exception as error:
         return str(error) if isinstance(error, CompileError) else f"{type(error).__name__}: {error}"
     return None
@@ -98,4 +98,6 @@ class NumbaBackend:
 
     def compile(self, fn: Callable[[], None], stream: Stream) -> NumbaStep:
         with refusing("The numba backend cannot compile the step"):
-            return NumbaStep(_lower(fn, stream))
+            history = _history(fn, stream)
+            plan = cached(_key(history), lambda: pickle.dumps(_plan(history)))
+            return NumbaStep(Program(pickle.loads(plan), history))

@@ -4,8 +4,11 @@ import math
 from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from itertools import groupby
+from typing import Any
 
 from rlkit.backends.native.expr import Buffer, Rewrite
+from rlkit.backends.native.graph import Statement
 from rlkit.backends.native.loop import Loop, Store, split_index
 
 _LARGEST = 160
@@ -17,11 +20,20 @@ _SMALL = 64
 """Points in a loop too short for its memory layout to matter."""
 
 
-def fuse(loops: list[Loop]) -> list[Loop]:
-    joined: list[Loop] = []
-    for loop in _inline(loops):
-        _append(joined, loop.merged)
-    return _without_unread(joined)
+def fuse(statements: list[Statement]) -> list[Statement]:
+    """Nothing moves past a call of torch."""
+    writers = Counter(buffer for statement in statements for buffer in statement.written)
+    needed: set[Buffer] = set()
+    runs: list[list[Any]] = []
+    for is_loop, run in groupby(reversed(statements), lambda statement: isinstance(statement, Loop)):
+        runs.append(list(run)[::-1])
+        if is_loop:
+            joined: list[Loop] = []
+            for loop in _inline(runs[-1], writers, needed):
+                _append(joined, loop.merged)
+            runs[-1] = _without_unread(joined, set(needed))
+        needed.update(buffer for statement in runs[-1] for buffer in statement.buffers)
+    return [statement for run in reversed(runs) for statement in run]
 
 
 def _is_strided(loop: Loop) -> bool:
@@ -30,9 +42,8 @@ def _is_strided(loop: Loop) -> bool:
     return math.prod(loop.sizes) > _SMALL and any(a.place.at.stride(loop.rank - 1) > 1 for a in accesses)
 
 
-def _inline(loops: list[Loop]) -> list[Loop]:
-    """Computes temporaries where they are read, last loop first."""
-    writers = Counter(loop.stores[0].place.buffer for loop in loops)
+def _inline(loops: list[Loop], writers: Counter[Buffer], needed: set[Buffer]) -> list[Loop]:
+    """Computes temporaries where they are read, last loop first. Later loops read the `needed` ones."""
 
     def is_temporary(buffer: Buffer) -> bool:
         return buffer.storage is None and writers[buffer] == 1
@@ -43,7 +54,7 @@ def _inline(loops: list[Loop]) -> list[Loop]:
     for i, loop in reversed(list(enumerate(loops))):
         buffer = loop.stores[0].place.buffer
         pointwise = is_temporary(buffer) and not loop.reduction and not loop.pinned
-        if pointwise and (len(readers[buffer]) == 1 or _is_free(loop)):
+        if pointwise and ((len(readers[buffer]) == 1 and buffer not in needed) or _is_free(loop)):
             for j in sorted(readers[buffer]):
                 between = (loops[k] for k in mutations[bisect(mutations, i) : bisect(mutations, j - 1)])
                 if not _is_overwritten(loop, between) and (result := _inlined(loop, kept[j])):
@@ -51,7 +62,7 @@ def _inline(loops: list[Loop]) -> list[Loop]:
                     readers[buffer].remove(j)
                     for access in loop.reads:
                         readers[access.place.buffer].add(j)
-        if buffer.storage is not None or readers[buffer]:
+        if buffer.storage is not None or readers[buffer] or buffer in needed:
             kept[i] = loop
             for access in loop.reads:
                 readers[access.place.buffer].add(i)
@@ -139,8 +150,7 @@ def _joined(first: Loop, second: Loop) -> Loop | None:
     return Loop(first.sizes, tuple(Store(*store) for store in stores.items()), first.reduction, first.pinned)
 
 
-def _without_unread(loops: list[Loop]) -> list[Loop]:
-    read: set[Buffer] = set()
+def _without_unread(loops: list[Loop], read: set[Buffer]) -> list[Loop]:
     kept = []
     for loop in reversed(loops):
         stores = tuple(s for s in loop.stores if s.place.buffer.storage is not None or s.place.buffer in read)

@@ -1,4 +1,4 @@
-"""The loops of a step as it is traced, and where each tensor's elements are."""
+"""The loops of a step as it is translated, and where each tensor's elements are."""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +11,10 @@ from torch import Tensor
 from rlkit.backends.native.assembler import TYPES
 from rlkit.backends.native.expr import Buffer, Expr, Index, Place, axes, lift, load
 from rlkit.backends.native.loop import Loop, Reduction, Store
+from rlkit.backends.native.torch_calls import TorchCall
 from rlkit.core.errors import CompileError, UnsupportedOperationError
+
+Statement = Loop | TorchCall
 
 
 class Order(NamedTuple):
@@ -39,11 +42,16 @@ class Contents:
     """Set while the buffer has the elements in another order than the step sees."""
 
 
+def require_supported(dtype: torch.dtype) -> None:
+    if dtype not in TYPES:
+        raise UnsupportedOperationError(f"The numba backend has no {dtype}.")
+
+
 class Graph:
     """Results of traced operations are placeholders: real tensors of which only the layout means anything."""
 
     def __init__(self) -> None:
-        self.loops: list[Loop] = []
+        self.statements: list[Statement] = []
         self.contents: dict[int, Contents] = {}
         self._scratch_start = 0
 
@@ -51,18 +59,9 @@ class Graph:
         """The contents of the storage of `x`. The flags describe it if it is new."""
         storage = x.untyped_storage()
         if storage._cdata not in self.contents:
-            if x.dtype not in TYPES or not x.is_cpu:
-                raise UnsupportedOperationError(
-                    f"The numba backend cannot use a {x.dtype} tensor on {x.device}."
-                )
             buffer = Buffer(storage.data_ptr(), storage.nbytes(), storage) if captured else None
             self.contents[storage._cdata] = Contents(storage, len(self.contents), buffer, captured, constant)
         return self.contents[storage._cdata]
-
-    def outliving(self) -> list[Contents]:
-        """The placeholders that something other than this graph still holds."""
-        placeholders = (c for c in self.contents.values() if not c.captured and not c.constant)
-        return [c for c in placeholders if torch._C._storage_Use_Count(c.storage._cdata) > 1]
 
     def _scratch(self, nbytes: int) -> Buffer:
         self._scratch_start -= nbytes
@@ -74,14 +73,18 @@ class Graph:
         self.find(x, captured=False).buffer = self._scratch(x.nbytes)
         return x
 
-    def place(self, x: Tensor, coordinates: Sequence[Index]) -> Place:
+    def buffer(self, x: Tensor) -> Buffer:
         contents = self.find(x)
         if contents.buffer is None:
             with torch._C._DisableTorchDispatch():
                 frozen = contents.storage.clone()
             contents.buffer = Buffer(frozen.data_ptr(), frozen.nbytes(), frozen)
+        return contents.buffer
+
+    def place(self, x: Tensor, coordinates: Sequence[Index]) -> Place:
+        require_supported(x.dtype)
         at = Index.combine(int(x.storage_offset()), zip(coordinates, x.stride(), strict=True))
-        return Place(contents.buffer, x.dtype, at)
+        return Place(self.buffer(x), x.dtype, at)
 
     def read(self, x: Tensor, coordinates: Sequence[Index]) -> Expr:
         """An element of `x`, which is broadcast to as many axes as there are `coordinates`."""
@@ -93,7 +96,7 @@ class Graph:
 
     def add(self, loop: Loop) -> None:
         if math.prod(loop.sizes):
-            self.loops.append(loop)
+            self.statements.append(loop)
 
     def compute(self, shape: Sequence[int], value: Expr, *, pinned: bool = False) -> Tensor:
         """A new tensor that holds `value` at each point of `shape`."""

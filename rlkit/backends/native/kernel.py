@@ -8,7 +8,8 @@ import torch
 from rlkit.backends.native.assembler import TYPES, Assembler, Value, type_of
 from rlkit.backends.native.expr import COMBINE, Buffer, Expr, Place, identity, lift
 from rlkit.backends.native.loop import Loop, Reduction
-from rlkit.backends.native.tiling import choose_tiling, power_of_two
+from rlkit.backends.native.splitting import Split
+from rlkit.backends.native.tiling import choose_tiling, power_of_two, sweep_order
 
 
 class Address(NamedTuple):
@@ -47,30 +48,34 @@ def _in_memory(dtype: torch.dtype) -> torch.dtype:
 
 
 class Kernel:
-    def __init__(self, loop: Loop) -> None:
-        self.code = Assembler()
-        self.slots: dict[Address | Expr, str] = {}
-        """What the table must hold, in order: addresses and float literals."""
-        self._loop = loop
-        self._tiling = vector_axis, _, row_axis, _ = choose_tiling(loop)
+    """With a `split`, it computes only the tiles from `%begin` to before `%end` along that axis."""
+
+    def __init__(self, loop: Loop, split: Split | None) -> None:
+        self.code, self.split = Assembler(), split
+        self.slots: dict[Address | Expr | None, str] = {None: ""} if split else {}
+        """What the table must hold, in order: a word for the threads, addresses and float literals."""
+        self._loop, self._tiling = loop, choose_tiling(loop)
         self._transposed: dict[tuple[Value, ...], list[Value]] = {}
-        # A product keeps one panel of its vector operand in cache while the rows go by.
-        inner = (vector_axis, row_axis) if loop.reduction else (row_axis, vector_axis)
-        order = [a for a in range(loop.rank) if a not in inner]
-        order += [a for a in inner if a is not None and a < loop.rank]
-        self._sweep(order, {}, [], self._outputs)
+        self._sweep(sweep_order(loop, self._tiling), {}, [], self._outputs)
 
     def _sweep(self, order: Sequence[int], tile: Tile, carried: list[Value], body: Body) -> list[Value]:
         """Runs `body` on each tile of the axes in `order`: whole ones in a loop, then what is left."""
         if not order:
             return body(tile, carried)
-        axis, tiling = order[0], self._tiling
-        step = tiling.lanes if axis == tiling.vector_axis else tiling.rows if axis == tiling.row_axis else 1
+        axis, step = order[0], self._tiling.step(order[0])
         whole, left = divmod(self._loop.sizes[axis], step)
 
         def visit(span: Span, carried: list[Value]) -> list[Value]:
             return self._sweep(order[1:], {**tile, axis: span}, carried, body)
 
+        if self.split and axis == self.split.axis:
+            begin, end = (self.code.emit(f"mul i64 {tiles}, {step}") for tiles in ("%begin", "%end"))
+            self.code.repeat(end, step, [], lambda i, _: visit(Span(i, 0, step), []), begin)
+            if left:
+                self.code.only_if(
+                    f"icmp eq i64 %end, {whole}", lambda: visit(Span(None, whole * step, left), [])
+                )
+            return []
         if whole > 1:
             carried = self.code.repeat(whole * step, step, carried, lambda i, c: visit(Span(i, 0, step), c))
         elif whole:

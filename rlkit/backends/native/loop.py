@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from rlkit.backends.native.expr import Expr, Index, Place, Rewrite, axes, walk
+from rlkit.backends.native.expr import Buffer, Expr, Index, Place, Rewrite, axes, walk
 
 
 class Store(NamedTuple):
@@ -93,6 +93,14 @@ class Loop:
     @cached_property
     def writes(self) -> list[Access]:
         return [self._access(store.place) for store in self.stores]
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [access.place.buffer for access in self.reads + self.writes]
+
+    @property
+    def written(self) -> list[Buffer]:
+        return [store.place.buffer for store in self.stores]
 
     @cached_property
     def scatters(self) -> bool:

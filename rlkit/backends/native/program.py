@@ -1,120 +1,64 @@
-"""A whole step: the source of one function, the table that it is called with, and its scratch memory."""
+"""A plan on the tensors of one step, ready to load and run."""
 
-import ctypes
-from collections import defaultdict
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
+from typing import Any
 
 import torch
 
-from rlkit.backends.native import jit
+from rlkit.backends.history import History, storage_holding
+from rlkit.backends.native import jit, target, torch_calls
 from rlkit.backends.native.cache import cached
-from rlkit.backends.native.expr import Buffer, Expr
-from rlkit.backends.native.kernel import Address, Kernel
-from rlkit.backends.native.loop import Loop
-from rlkit.backends.native.table import ENTER, HEADER, REFUSE, Table, float_slot
-from rlkit.backends.native.target import host
-
-_CACHE_LINE = 64
+from rlkit.backends.native.plan import Called, Compiled, Plan
+from rlkit.backends.native.table import Table
+from rlkit.backends.native.threads import Governor
+from rlkit.core.torch_modes import plain_torch
 
 
-def _denormal_flushing() -> tuple[str, str, str]:
-    """Declarations, and the instructions that turn flushing on and put it back."""
-    if host().triple.startswith("x86"):
-        return (
-            "declare void @llvm.x86.sse.stmxcsr(ptr)\ndeclare void @llvm.x86.sse.ldmxcsr(ptr)",
-            "%saved = alloca i32\n%wanted = alloca i32\ncall void @llvm.x86.sse.stmxcsr(ptr %saved)\n"
-            f"%flags = load i32, ptr %saved\n%flushing = or i32 %flags, {0x8040}\n"
-            "store i32 %flushing, ptr %wanted\ncall void @llvm.x86.sse.ldmxcsr(ptr %wanted)",
-            "call void @llvm.x86.sse.ldmxcsr(ptr %saved)",
-        )
-    if host().triple.startswith(("aarch64", "arm64")):
-        return (
-            "declare i64 @llvm.aarch64.get.fpcr()\ndeclare void @llvm.aarch64.set.fpcr(i64)",
-            f"%flags = call i64 @llvm.aarch64.get.fpcr()\n%flushing = or i64 %flags, {1 << 24}\n"
-            "call void @llvm.aarch64.set.fpcr(i64 %flushing)",
-            "call void @llvm.aarch64.set.fpcr(i64 %flags)",
-        )
-    return "", "", ""
-
-
-def _source(kernels: list[Kernel]) -> str:
-    functions: dict[str, int] = {}
-    calls, position = [], HEADER
-    for i, kernel in enumerate(kernels):
-        number = functions.setdefault(kernel.code.text(), len(functions))
-        calls.append(f"%t{i} = getelementptr i64, ptr %table, i64 {position}")
-        calls.append(f"%r{i} = call i1 @k{number}(ptr %t{i})")
-        if kernel.code.can_fail:
-            calls.append(f"br i1 %r{i}, label %fail, label %b{i}\nb{i}:")
-        position += len(kernel.slots)
-    declarations, flush, restore = _denormal_flushing()
-    return "\n".join(
-        [
-            declarations,
-            *sorted({line for kernel in kernels for line in kernel.code.declarations}),
-            *(
-                f"define internal i1 @k{n}(ptr %table) nounwind {{\n{body}\n}}"
-                for body, n in functions.items()
-            ),
-            f"define void @{jit.ENTRY}(ptr %table) nounwind {{\nentry:",
-            *(ENTER, flush, *calls, restore, "ret void"),
-            *("fail:", restore, REFUSE, "ret void\n}"),
-        ]
-    )
-
-
-def _scratch_offsets(loops: list[Loop]) -> tuple[dict[Buffer, int], int]:
-    """Where each temporary goes, and the total size. Reusing the last block freed keeps the step in cache."""
-    used = [
-        [a.place.buffer for a in loop.reads + loop.writes if a.place.buffer.storage is None] for loop in loops
-    ]
-    last_use = {buffer: i for i, buffers in enumerate(used) for buffer in buffers}
-    free: dict[int, list[int]] = defaultdict(list)
-    offsets: dict[Buffer, int] = {}
-    total = 0
-    for i, buffers in enumerate(used):
-        sizes = {buffer: -(-buffer.nbytes // _CACHE_LINE) * _CACHE_LINE for buffer in buffers}
-        for buffer, size in sizes.items():
-            if buffer not in offsets:
-                offsets[buffer], total = (free[size].pop(), total) if free[size] else (total, total + size)
-        for buffer, size in sizes.items():
-            if last_use[buffer] == i:
-                free[size].append(offsets[buffer])
-    return offsets, total
-
-
-def _reaches(loops: list[Loop]) -> dict[Buffer, int]:
-    """How many bytes of each buffer the step can touch."""
-    reaches: dict[Buffer, int] = defaultdict(int)
-    for place, _, high in (access for loop in loops for access in loop.reads + loop.writes):
-        reaches[place.buffer] = max(reaches[place.buffer], high - place.buffer.start)
-    return reaches
+def _in_turn(parts: list[Callable[[], None]]) -> None:
+    with plain_torch():
+        for part in parts:
+            part()
 
 
 class Program:
-    def __init__(self, loops: list[Loop]) -> None:
-        kernels = [Kernel(loop) for loop in loops]
-        self.source = _source(kernels)
-        offsets, size = _scratch_offsets(loops)
-        blocks = [(torch.UntypedStorage(size, device="cpu"), size)]
-        starts = {buffer: (0, offset) for buffer, offset in offsets.items()}
-        for buffer, reach in _reaches(loops).items():
-            if buffer.storage is not None:
-                starts[buffer] = len(blocks), 0
-                blocks.append((buffer.storage, reach))
+    def __init__(self, plan: Plan, history: History) -> None:
+        scratch = torch.UntypedStorage(plan.scratch_bytes, device="cpu")
+        blocks = [*history.captured, scratch, *map(storage_holding, plan.constants)]
+        self._parts: list[Any] = []
+        self.compiled: list[tuple[Compiled, Table]] = []
+        self.called: list[str] = []
+        """The operations that run in torch."""
+        for part in plan.parts:
+            if isinstance(part, Called):
+                operation = history.operations[part.operation]
+                homes = {own: (blocks[block], start) for own, (block, start) in part.homes.items()}
+                with plain_torch():
+                    self._parts.append(torch_calls.bind(operation, homes))
+                self.called.append(str(operation.op))
+            else:
+                table = Table(
+                    part.slots, {block: (blocks[block], end) for block, end in part.reaches.items()}
+                )
+                self._parts.append((part, table))
+                self.compiled.append((part, table))
 
-        def slot(entry: Address | Expr) -> jit.Slot:
-            if isinstance(entry, Expr):
-                return float_slot(entry.data, entry.dtype)
-            block, start = starts[entry.buffer]
-            return block, start + entry.offset
-
-        self.table = Table([slot(entry) for kernel in kernels for entry in kernel.slots], blocks)
+    @property
+    def source(self) -> str:
+        return "\n".join(part.source for part, _ in self.compiled)
 
     def load(self) -> Callable[[], None]:
-        source, cpu = self.source, host().cpu
-        code = cached(f"{cpu} {jit.VERSION}\n{source}", lambda: jit.machine_code(source, cpu))
-        run = partial(jit.link(code, source, cpu), ctypes.byref(self.table.words))
-        run.owns = self.table  # type: ignore[attr-defined]
-        return run
+        cpu = target.host().cpu
+
+        @cache
+        def linked(source: str) -> jit.Entry:
+            code = cached(f"{cpu} {jit.VERSION}\n{source}", lambda: jit.machine_code(source, cpu))
+            return jit.Entry(code, source, cpu)
+
+        parts = [
+            part if callable(part) else linked(part[0].source).bound_to(part[1].words, part[1])
+            for part in self._parts
+        ]
+        run = parts[0] if len(parts) == 1 and self.compiled else partial(_in_turn, parts)
+        tables = [table for part, table in self.compiled if part.has_splits]
+        return Governor(run, tables) if tables else run

@@ -10,42 +10,46 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rlkit.backends.native.expr import Index, axes
+from rlkit.backends.history import leaves, map_leaves
+from rlkit.backends.native.expr import Index, axes, lift
 from rlkit.backends.native.graph import Contents, Graph, Order
 from rlkit.backends.native.loop import contiguous_strides, split_index
-from rlkit.backends.tracing import map_tensors, tensors_in
+from rlkit.backends.native.torch_calls import result_pairs
 from rlkit.core.errors import UnsupportedOperationError
-
-_LARGE_BYTES = 2**20
 
 
 def with_torchs_strides(
-    graph: Graph, op: Any, args: Any, kwargs: dict[str, Any], lower: Callable[..., Any]
-) -> Any:
-    """`lower(args, kwargs)`, which sees tensors as the loops keep them, for a step, which does not."""
-    inputs = list(tensors_in((*args, *kwargs.values())))
+    graph: Graph,
+    lower: Callable[..., Any],
+    args: Any,
+    kwargs: dict[str, Any],
+    recorded: Any,
+    wanted: set[int],
+) -> dict[int, Tensor]:
+    """Calls `lower(args, kwargs)`, which sees tensors as the loops keep them, for a step, which does not.
+
+    Returns a tensor for each of the `recorded` results whose block is `wanted`.
+    """
+    inputs = list(leaves((*args, *kwargs.values())))
     for x in inputs:
         if _as_kept(graph, x) is None:
             settle(graph, graph.find(x))
-    kept = {id(x): _as_kept(graph, x) for x in inputs}
     count = len(graph.contents)
-    result = lower(*map_tensors(lambda x: kept[id(x)], (args, kwargs)))
-    written = {id(kept[id(x)]): x for x in inputs} if op._schema.is_mutable else {}
-    results = list(tensors_in([result]))
-    has_a_choice = any(x.ndim > 1 and x.numel() and id(x) not in written for x in results)
-    models = _eager_results(graph, op, args, kwargs, result) if has_a_choice else {}
+    result = lower(*map_leaves(lambda x: _as_kept(graph, x), (args, kwargs)))
     taken: set[Contents] = set()
-
-    def present(x: Tensor) -> Tensor:
-        if id(x) in written:
-            return written[id(x)]
-        strides = models[id(x)].stride() if id(x) in models else contiguous_strides(x.shape)
-        if graph.find(x).number < count or graph.find(x) in taken:
+    results = {}
+    for x, model in result_pairs(result, recorded):
+        if model.block not in wanted:
+            continue
+        if x is None or 0 in model.shape:  # Torch has a result that means nothing.
+            x = graph.compute(model.shape, lift(0, model.dtype))
+        if (x.shape, x.dtype, 0) != (model.shape, model.dtype, model.offset):
+            raise UnsupportedOperationError("A rule's result is not torch's.")
+        if graph.find(x).number < count or graph.find(x) in taken or x.storage_offset():
             x = graph.copy(x)  # A decomposition may return its input, where torch gives new memory.
+        results[model.block] = x = _seen_with(graph, x, model.strides)
         taken.add(graph.find(x))
-        return _seen_with(graph, x, strides, op)
-
-    return map_tensors(present, result)
+    return results
 
 
 def settle(graph: Graph, contents: Contents) -> None:
@@ -56,11 +60,11 @@ def settle(graph: Graph, contents: Contents) -> None:
         contents.buffer, contents.order = graph.find(graph.copy(x)).buffer, None
 
 
-def _seen_with(graph: Graph, x: Tensor, strides: Sequence[int], op: Any) -> Tensor:
+def _seen_with(graph: Graph, x: Tensor, strides: Sequence[int]) -> Tensor:
     slowest_first = sorted((axis for axis in range(x.ndim) if x.shape[axis] > 1), key=lambda a: -strides[a])
     if x.numel() and any(x.stride(axis) != strides[axis] for axis in slowest_first):
         if [strides[a] for a in slowest_first] != contiguous_strides([x.shape[a] for a in slowest_first]):
-            raise UnsupportedOperationError(f"The numba backend cannot lay out the result of {op}.")
+            raise UnsupportedOperationError("Torch's result has gaps.")
         if graph.find(x).constant or x.nbytes != x.untyped_storage().nbytes():
             x = graph.copy(x)
         order = Order(x.dtype, [], [])
@@ -72,7 +76,7 @@ def _seen_with(graph: Graph, x: Tensor, strides: Sequence[int], op: Any) -> Tens
             order.sizes.append(size)
             order.strides.append(stride)
         graph.find(x).order = order
-    return x if x.stride() == tuple(strides) else x.as_strided(x.shape, strides)
+    return x
 
 
 def _as_kept(graph: Graph, x: Tensor) -> Tensor | None:
@@ -90,18 +94,3 @@ def _as_kept(graph: Graph, x: Tensor) -> Tensor | None:
         strides.append(at.stride(axis) if size > 1 else following)
         following = strides[-1] * size
     return x.as_strided(x.shape, strides[::-1], at.offset)
-
-
-def _eager_results(graph: Graph, op: Any, args: Any, kwargs: dict[str, Any], ours: Any) -> dict[int, Tensor]:
-    """Torch's result for each of `ours`, by its id. No rule tells their strides as surely as a real run."""
-    value = int(any(word in op.name() for word in ("div", "mod", "remainder")))  # Zero is always an index.
-
-    def stand_in(x: Tensor) -> Tensor:
-        span = 1 + sum(max(0, size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
-        if x is args[0] and span * x.itemsize > _LARGE_BYTES and graph.find(x).captured:
-            return x  # Such as a replay that is indexed. An operation that writes to it has no new result.
-        return torch.full([span], value, dtype=x.dtype, device="cpu").as_strided(x.shape, x.stride())
-
-    theirs = op(*map_tensors(stand_in, args), **map_tensors(stand_in, kwargs))
-    pairs = [(ours, theirs)] if isinstance(ours, Tensor) else zip(ours, theirs, strict=True)
-    return {id(x): y for x, y in pairs if x is not None and y is not None and x.shape == y.shape}

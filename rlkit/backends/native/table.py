@@ -14,8 +14,9 @@ import torch
 from rlkit.backends.native.jit import Slot, resolve
 from rlkit.core.errors import CompileError, RlkitError
 
-HEADER = 5
-"""Words before the slots: Python's call function, two objects for it, and the ends of the watched pairs."""
+HEADER = 6
+"""The words before the slots: Python's call function, two objects for it, the ends of the watched pairs, and
+torch's function for threads, if they are wanted."""
 _SEARCHED_WORDS = 10
 
 # Each watched pair is the address of a word inside torch, and what that word held when the table was filled.
@@ -23,6 +24,8 @@ ENTER = """%refuse = getelementptr ptr, ptr %table, i64 1
 %refill = getelementptr ptr, ptr %table, i64 2
 %first.at = getelementptr ptr, ptr %table, i64 3
 %end.at = getelementptr ptr, ptr %table, i64 4
+%for.at = getelementptr ptr, ptr %table, i64 5
+%for = load ptr, ptr %for.at
 %python = load ptr, ptr %table
 %first = load ptr, ptr %first.at
 %end = load ptr, ptr %end.at
@@ -45,7 +48,7 @@ moved:
 %raised = icmp eq ptr %filled, null
 br i1 %raised, label %leave, label %watch
 leave:
-ret void
+ret ptr null
 current:"""
 REFUSE = """%refuser = load ptr, ptr %refuse
 call ptr %python(ptr %refuser)"""
@@ -83,17 +86,19 @@ def _fields() -> tuple[int, int]:
 class Table:
     """The step calls it when a watched word has changed, which is always so on the first run.
 
-    `blocks` are the storages, each with the number of its bytes that the step can reach.
+    `blocks` are the storages that the slots name, each with the number of its bytes that the step can reach.
     """
 
-    def __init__(self, slots: list[Slot], blocks: list[tuple[torch.UntypedStorage, int]]) -> None:
-        self._slots, self.blocks = slots, blocks
-        watched = [storage._cdata + field for storage, _ in blocks for field in _fields()]
+    def __init__(self, slots: list[Slot], blocks: dict[int, tuple[torch.UntypedStorage, int]]) -> None:
+        positions = {block: position for position, block in enumerate(blocks)}
+        self._slots = [slot if isinstance(slot, int) else (positions[slot[0]], slot[1]) for slot in slots]
+        self.blocks = list(blocks.values())
+        watched = [storage._cdata + field for storage, _ in self.blocks for field in _fields()]
         self._pairs: Any = (ctypes.c_uint64 * (2 * len(watched)))()
         self._pairs[::2], self._pairs[1::2] = watched, [-1] * len(watched)
         first = ctypes.addressof(self._pairs)
         call = ctypes.cast(ctypes.pythonapi.PyObject_CallNoArgs, ctypes.c_void_p).value
-        header: Any = [call, id(_refuse), id(self), first, first + ctypes.sizeof(self._pairs)]
+        header: Any = [call, id(_refuse), id(self), first, first + ctypes.sizeof(self._pairs), 0]
         self.words: Any = (ctypes.c_uint64 * (HEADER + len(slots)))()
         self.words[:HEADER] = header
 
@@ -109,6 +114,9 @@ class Table:
                 )
         self.words[HEADER:] = resolve(self._slots, starts)
         self._pairs[1::2] = seen
+
+    def set_parallel_for(self, address: int) -> None:
+        self.words[HEADER - 1] = address
 
     def copy(self) -> tuple[list[Slot], list[bytes]]:
         """The slots and the memory, for `jit.run_on_copy`. There, no check of the step may fail."""

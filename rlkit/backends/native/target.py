@@ -1,5 +1,6 @@
 """The CPU that code is generated for."""
 
+import os
 from dataclasses import dataclass
 from functools import cache
 
@@ -30,7 +31,9 @@ def host() -> Target:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # LLVM cannot list them on some Arm systems, where the CPU's name implies them.
         features = ""
-    present = features.split(",")
+    name, present = llvm.get_host_cpu_name(), features.split(",")
+    if os.environ.get("ATEN_CPU_CAPABILITY") == "avx2" and "+avx2" in present:  # As torch limits itself.
+        name, features, present = "x86-64-v3", "", ["+avx"]
     vector_bytes = 64 if "+avx512f" in present else 32 if "+avx" in present else 16
     registers = 16 if triple.startswith("x86") and vector_bytes < 64 else 32
-    return Target((triple, llvm.get_host_cpu_name(), features), vector_bytes, registers)
+    return Target((triple, name, features), vector_bytes, registers)

@@ -3,9 +3,9 @@
 import math
 from typing import NamedTuple
 
+from rlkit.backends.native import target
 from rlkit.backends.native.expr import Expr, Index, walk
 from rlkit.backends.native.loop import Loop
-from rlkit.backends.native.target import host
 
 
 class Tiling(NamedTuple):
@@ -18,6 +18,9 @@ class Tiling(NamedTuple):
     lanes: int = 1
     row_axis: int | None = None
     rows: int = 1
+
+    def step(self, axis: int) -> int:
+        return self.lanes if axis == self.vector_axis else self.rows if axis == self.row_axis else 1
 
 
 def power_of_two(at_least: int) -> int:
@@ -91,17 +94,39 @@ def _widened(loop: Loop, tiling: Tiling) -> Tiling:
     rows = 1
     if loop.pinned and reusing and axis < loop.rank:
         row_axis = max(reusing, key=lambda a: (min(loop.sizes[a], 8), a))
-        rows = min(loop.sizes[row_axis], 8 if host().registers == 32 else 6)
-    fitting = min(4, host().registers * 3 // 4 // rows, max(1, loop.sizes[axis] // lanes))
+        rows = min(loop.sizes[row_axis], 8 if target.host().registers == 32 else 6)
+    fitting = min(4, target.host().registers * 3 // 4 // rows, max(1, loop.sizes[axis] // lanes))
     return Tiling(axis, lanes << fitting.bit_length() - 1, row_axis, rows)
 
 
-def choose_tiling(loop: Loop) -> Tiling:
-    lanes = min(host().lanes(node.dtype) for node in loop.nodes)
-    # Where a scatter repeats an index, the order of its points matters.
+def _lanes(loop: Loop) -> int:
+    return min(target.host().lanes(node.dtype) for node in loop.nodes)
+
+
+def cycles(loop: Loop, tiling: Tiling) -> float:
+    """A rough cost of the whole loop."""
+    if loop.pinned and loop.reduction:
+        return 0.5 * math.prod(loop.sizes) / min(tiling.lanes, _lanes(loop))
+    return _cost(loop, tiling._replace(lanes=min(tiling.lanes, _lanes(loop))))
+
+
+def free_axes(loop: Loop) -> list[int]:
+    """Those whose points may go in any order. Where a scatter repeats an index, the order matters."""
     stored = [store.place.at for store in loop.stores]
-    free = [a for a in range(loop.rank) if all(at.stride(a) and not _looks_up_along(at, a) for at in stored)]
-    options = [Tiling(), *(_along_output(loop, axis, lanes) for axis in reversed(free))]
+    return [a for a in range(loop.rank) if all(at.stride(a) and not _looks_up_along(at, a) for at in stored)]
+
+
+def sweep_order(loop: Loop, tiling: Tiling) -> list[int]:
+    """The axes that are not reduced, outermost first."""
+    # A product keeps one panel of its vector operand in cache while the rows go by.
+    inner = [tiling.vector_axis, tiling.row_axis][:: 1 if loop.reduction else -1]
+    outer = [axis for axis in range(loop.rank) if axis not in inner]
+    return outer + [axis for axis in inner if axis is not None and axis < loop.rank]
+
+
+def choose_tiling(loop: Loop) -> Tiling:
+    lanes = _lanes(loop)
+    options = [Tiling(), *(_along_output(loop, axis, lanes) for axis in reversed(free_axes(loop)))]
     if loop.reduction and not loop.reduction.running:
         options.append(_along_reduction(loop, lanes))
     best = min(options, key=lambda tiling: _cost(loop, tiling))

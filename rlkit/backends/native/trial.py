@@ -14,11 +14,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from rlkit.backends.eager import EagerBackend
-from rlkit.backends.native import jit
+from rlkit.backends.native import jit, target
 from rlkit.backends.native.cache import cached
 from rlkit.backends.native.program import Program
 from rlkit.backends.native.table import StepError
-from rlkit.backends.native.target import host
 from rlkit.core.errors import CompileError
 from rlkit.core.random import Stream
 
@@ -58,7 +57,7 @@ def _run_elsewhere(program: Program) -> None:
     """An illegal instruction ends a process, so another one goes first."""
     if not Path(sys.executable or "").name.lower().startswith("python"):
         return  # An application that embeds Python would start again.
-    job = pickle.dumps([(program.source, host().cpu, *program.table.copy())])
+    job = pickle.dumps([(part.source, target.host().cpu, *table.copy()) for part, table in program.compiled])
     paths = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))}
     with suppress(OSError):  # Nor does a ban on processes say anything about the compiler.
         command = [sys.executable, "-P", jit.__file__]
@@ -106,4 +105,4 @@ def require_pass(lower: Lower) -> None:
         torch.autocast("cpu", enabled=False),
         torch.device("cpu"),
     ):
-        cached(f"trial {host()} {versions}", lambda: _compare(lower))
+        cached(f"trial {target.host()} {versions}", lambda: _compare(lower))

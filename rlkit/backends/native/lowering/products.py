@@ -8,17 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rlkit.backends.native import target
 from rlkit.backends.native.expr import axes, identity
 from rlkit.backends.native.graph import Graph
 from rlkit.backends.native.loop import Reduction
-from rlkit.backends.native.target import host
 from rlkit.core.errors import UnsupportedOperationError
 
 _CACHE_BYTES = 2**20
 _SHORTEST_SUM = 256
-_LARGE_IMAGE, _LARGE_BATCH = 2_000_000, 30_000_000
-"""Multiplications. A convolution past both is worth spreading over many cores, as eager torch does."""
-_FEW_THREADS = 4
 
 
 def _distinct(x: Tensor) -> Tensor:
@@ -30,7 +27,7 @@ def _distinct(x: Tensor) -> Tensor:
 
 def _vector_axis(a: Tensor, b: Tensor, rank: int) -> int | None:
     """The output axis to hold in vectors, or None for the summed axis: whichever takes fewest cycles."""
-    lanes = host().lanes(a.dtype)
+    lanes = target.host().lanes(a.dtype)
     outputs, terms = math.prod(a.shape[:rank]), math.prod(a.shape[rank:])
 
     def transposing(count: int, *sides: int) -> float:
@@ -130,11 +127,6 @@ def _convolution(graph: Graph, x: Tensor, weight: Tensor, bias: Tensor | None, *
     if transposed:
         raise UnsupportedOperationError("The numba backend cannot lower a transposed aten.convolution.")
     windows = _windows(_pad(x, padding), weight.shape[2:], stride, dilation)
-    work = windows.numel() * weight.shape[0] // groups
-    if work > max(_LARGE_BATCH, _LARGE_IMAGE * len(x)) and torch.get_num_threads() > _FEW_THREADS:
-        raise UnsupportedOperationError(
-            f"An aten.convolution of {work:,} multiplications belongs on eager torch or a GPU."
-        )
     out = _correlate(graph, windows, weight, groups)
     return out if bias is None else out + bias.view(-1, *[1] * len(stride))
 
