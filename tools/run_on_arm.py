@@ -9,14 +9,12 @@ import pickle
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
 from unittest.mock import patch
 
 import torch
 from torch.utils._pytree import tree_leaves
 
-from rlkit.backends.native import jit, program, tiling
-from rlkit.backends.native.lowering import products
+from rlkit.backends.native import jit, target
 from rlkit.backends.native.target import Target
 from rlkit.core.random import Stream
 from tests.backends.cases import CASES
@@ -51,12 +49,12 @@ def differences(command: list[str], cpu: str, seed: int) -> tuple[list[str], int
     jobs, expected = [], []
     for name, step, stream, results in cases(seed):
         here = compiled(step, stream)
-        with ExitStack() as stack:
-            for module in (program, tiling, products):
-                stack.enter_context(patch.object(module, "host", lambda: arm))
-            there = compiled(step, stream).program
-        jobs.append((there.source, arm.cpu, *there.table.copy()))
-        storages = [storage.data_ptr() for storage, _ in there.table.blocks]
+        if here.program.called or not here.program.compiled:
+            continue
+        with patch.object(target, "host", lambda: arm):
+            ((part, table),) = compiled(step, stream).program.compiled
+        jobs.append((part.source, arm.cpu, *table.copy()))
+        storages = [storage.data_ptr() for storage, _ in table.blocks]
         here.run()
         expected.append((name, [(storages.index(x.data_ptr()), x) for x in results if x.numel()]))
     output = subprocess.check_output([*command, "-P", jit.__file__], input=pickle.dumps(jobs))

@@ -8,6 +8,7 @@ import argparse
 import os
 import subprocess
 import sys
+import time
 from functools import cache
 from statistics import median
 
@@ -15,7 +16,27 @@ from benchmarks.speed.works import WORKS
 from benchmarks.timing import ratio
 
 PEERS = {"sb3": "Stable-Baselines3", "sbx": "SBX", "tianshou": "Tianshou"}
-WITH_FLOOR = ("small", "shallow", "bursts", "lander")
+ON_ONE_CORE = ("small", "shallow")
+"""The works that rlkit does on one core. The floor of the others is that of two."""
+WITH_FLOOR = (
+    *ON_ONE_CORE,
+    "bursts",
+    "lander",
+    "lander-512",
+    "lander-1024",
+    "nature",
+    "transformer",
+    "lstm",
+    "labels",
+    "actions",
+)
+AVX2 = {
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+}
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("works", nargs="*", help=f"default: all of {', '.join(WORKS)}")
@@ -23,7 +44,9 @@ parser.add_argument("--peers-python", default=sys.executable, help="a Python tha
 parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=list(PEERS))
 parser.add_argument("--rounds", type=int, default=5)
 parser.add_argument("--seconds", type=float, default=0.4, help="the length of one library's turn")
+parser.add_argument("--avx2", action="store_true", help="keep every library from using AVX-512")
 options = parser.parse_args()
+os.environ |= AVX2 if options.avx2 else {}
 
 
 @cache
@@ -38,13 +61,16 @@ def worker(contender: str, cores: int) -> subprocess.Popen[str]:
 
 def turn(contender: str, cores: int, work: str) -> float:
     process = worker(contender, cores)
+    time.sleep(0.05)  # For the threads of the one before to stop spinning.
     print(work, file=process.stdin, flush=True)
     return float(process.stdout.readline())
 
 
 def race(work: str, contenders: list[str]) -> dict[str, list[float]]:
     """Each contender's speed in each round, on its better number of cores."""
-    entries = [(name, cores) for name in contenders for cores in ((1,) if name == "floor" else (1, 2))]
+    entries = [(name, cores) for name in contenders for cores in (1, 2)]
+    if work in ON_ONE_CORE and "floor" in contenders:
+        entries.remove(("floor", 2))
     rounds = [{entry: turn(*entry, work) for entry in entries} for _ in range(options.rounds)]
     speeds = {entry: [result[entry] for result in rounds] for entry in entries}
     return {

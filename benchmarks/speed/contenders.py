@@ -9,6 +9,7 @@ import gymnasium
 import numpy as np
 
 from benchmarks.speed import works
+from benchmarks.speed.encoders import ENCODERS, WIDTH
 from benchmarks.speed.works import Work, make_env
 
 Train = Callable[[int], Any]
@@ -16,14 +17,14 @@ Train = Callable[[int], Any]
 
 def rlkit_spec(work: Work) -> dict[str, Any]:
     c51 = {"kind": "rainbow.c51", "n_atoms": works.ATOMS, "v_min": -10, "v_max": 10}
-    prioritized = {"kind": "rainbow.prioritized", "capacity": works.CAPACITY}
+    prioritized = {"kind": "rainbow.prioritized", "capacity": work.capacity}
     network = {"kind": "auto", "hidden": work.hidden}
     noisy = {**network, "head": "dueling", "layer": "rainbow.noisy"}
     return {
         "network": network,
         "value": {"kind": "scalar", "criterion": "huber"},
         "exploration": works.EPSILON,
-        "buffer": {"kind": "uniform", "capacity": works.CAPACITY},
+        "buffer": {"kind": "uniform", "capacity": work.capacity},
         "learner": {
             "learning_rate": works.LEARNING_RATE,
             "batch_size": work.batch,
@@ -46,8 +47,8 @@ def rlkit_spec(work: Work) -> dict[str, Any]:
 def rlkit_agent(work: Work) -> Train:
     import rlkit
 
-    env = partial(make_env, work.env)
-    return rlkit.Agent(env, rlkit_spec(work), seed=0, n_envs=work.n_envs, device="cpu").learn
+    env, encoder = partial(make_env, work.env), ENCODERS[work.encoder]() if work.encoder else None
+    return rlkit.Agent(env, rlkit_spec(work), seed=0, n_envs=work.n_envs, device="cpu", encoder=encoder).learn
 
 
 def _sb3_style(algorithm: Any, work: Work, **policy_kwargs: Any) -> Train:
@@ -55,11 +56,13 @@ def _sb3_style(algorithm: Any, work: Work, **policy_kwargs: Any) -> Train:
 
     if work.env.startswith("MinAtar"):
         policy_kwargs["features_extractor_class"] = _minatar_extractor()
+    if work.encoder:
+        policy_kwargs["features_extractor_class"] = _extractor(work.encoder)
     model = algorithm(
-        "MultiInputPolicy" if work.env == "dict" else "MlpPolicy",
+        {"dict": "MultiInputPolicy", "pixels": "CnnPolicy"}.get(work.env, "MlpPolicy"),
         DummyVecEnv([partial(make_env, work.env)] * work.n_envs),
         learning_rate=works.LEARNING_RATE,
-        buffer_size=works.CAPACITY,
+        buffer_size=work.capacity,
         learning_starts=works.LEARNING_STARTS,
         batch_size=work.batch,
         train_freq=work.train_every // work.n_envs,
@@ -67,11 +70,26 @@ def _sb3_style(algorithm: Any, work: Work, **policy_kwargs: Any) -> Train:
         target_update_interval=works.SYNC_EVERY,
         exploration_initial_eps=works.EPSILON,
         exploration_final_eps=works.EPSILON,
-        policy_kwargs={"net_arch": list(work.hidden), **policy_kwargs},
+        # The Nature extractor has the layer of 512.
+        policy_kwargs={"net_arch": [] if work.env == "pixels" else list(work.hidden), **policy_kwargs},
         seed=0,
         device="cpu",
     )
     return partial(model.learn, reset_num_timesteps=False)
+
+
+def _extractor(encoder: str) -> type:
+    from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+
+    class Extractor(BaseFeaturesExtractor):
+        def __init__(self, space: gymnasium.spaces.Box) -> None:
+            super().__init__(space, WIDTH)
+            self.encoder = ENCODERS[encoder]()
+
+        def forward(self, obs: Any) -> Any:
+            return self.encoder(obs)
+
+    return Extractor
 
 
 def _minatar_extractor() -> type:
@@ -151,9 +169,9 @@ def tianshou(work: Work) -> Train:
 
     algorithm = _tianshou_algorithm(work, make_env(work.env))
     if work.algorithm in ("prioritized", "rainbow"):
-        buffer = data.PrioritizedVectorReplayBuffer(works.CAPACITY, work.n_envs, alpha=0.5, beta=0.4)
+        buffer = data.PrioritizedVectorReplayBuffer(work.capacity, work.n_envs, alpha=0.5, beta=0.4)
     else:
-        buffer = data.VectorReplayBuffer(works.CAPACITY, work.n_envs)
+        buffer = data.VectorReplayBuffer(work.capacity, work.n_envs)
     envs = DummyVectorEnv([partial(make_env, work.env)] * work.n_envs)
     collector = data.Collector(algorithm, envs, buffer, exploration_noise=True, raise_on_nan_in_buffer=False)
     collector.reset()
@@ -168,15 +186,25 @@ def tianshou(work: Work) -> Train:
     return train
 
 
+def _layers(work: Work, env: gymnasium.Env) -> list[int]:
+    """The multiply-adds of each layer, for one observation. A one-hot row needs one for each output."""
+    inputs, before = int(np.prod(env.observation_space.shape)), []
+    if work.encoder:
+        inputs, before = WIDTH, [0, ENCODERS[work.encoder].multiply_adds]
+    if work.env == "pixels":
+        inputs, before = 64 * 7 * 7, [20 * 20 * 32 * 4 * 64, 9 * 9 * 64 * 32 * 16, 7 * 7 * 64 * 64 * 9]
+    return before + [a * b for a, b in pairwise([inputs, *work.hidden, int(env.action_space.n)])]
+
+
 def floor(work: Work) -> Train:
     """The bare env on random actions, and the work's multiply-adds at the peak rate of NumPy's BLAS."""
     env, rng = make_env(work.env).unwrapped, np.random.default_rng(0)
     env.reset(seed=0)
-    widths = [env.observation_space.shape[0], *work.hidden, int(env.action_space.n)]
-    first, *later = (inputs * outputs for inputs, outputs in pairwise(widths))
+    first, *later, last = _layers(work, env)
     # Two forward passes and the weights' gradients; the inputs' gradients too, except in the first layer.
-    update = work.batch * (3 * first + 4 * sum(later))
-    per_step = first + sum(later) + update * work.updates / work.train_every
+    # Only the target network needs more than one action's output.
+    update = work.batch * (3 * first + 4 * sum(later) + last + 3 * work.hidden[-1])
+    per_step = first + sum(later) + last + update * work.updates / work.train_every
     square, out = rng.random((2, 512, 512), np.float32)
 
     def train(steps: int) -> None:

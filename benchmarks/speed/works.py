@@ -1,15 +1,16 @@
 """The work that every library is given. Counts are in env steps, whatever `n_envs` is."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.spaces import Box, Discrete
 
 EPSILON = 0.05
 LEARNING_RATE = 1e-4
 LEARNING_STARTS = 256
 SYNC_EVERY = 1024
-CAPACITY = 100_000
 ATOMS, QUANTILES, FRACTIONS, COSINES = 51, 32, 16, 64
 
 
@@ -24,10 +25,16 @@ class Work:
     updates: int = 1
     n_envs: int = 1
     algorithm: str = "dqn"
+    encoder: str | None = None
+    capacity: int = 100_000
 
 
 SMALL = Work("CartPole, 64x64, batch 32, 1 update in 4 steps", ("sb3", "sbx", "tianshou"))
 LARGE = replace(SMALL, hidden=(256, 256))
+LANDER = Work(
+    "LunarLander, 256x256, batch 128, 1 update a step", SMALL.peers, "LunarLander-v3", (256, 256), 128, 1
+)
+ON_ROWS = Work("", ("sb3",), "rows", batch=64, train_every=1)
 FAMILY = {
     "c51": "C51",
     "qr-dqn": "QR-DQN",
@@ -48,12 +55,29 @@ WORKS = {
         train_every=256,
         updates=128,
     ),
-    "lander": replace(
-        LARGE,
-        title="LunarLander, 256x256, batch 128, 1 update a step",
-        env="LunarLander-v3",
-        batch=128,
-        train_every=1,
+    "lander": LANDER,
+    **{
+        f"lander-{width}": replace(
+            LANDER, title=f"The same, {width}x{width}, batch 256", hidden=(width, width), batch=256
+        )
+        for width in (512, 1024)
+    },
+    "nature": Work(
+        "The Nature network on 4x84x84, batch 32, 1 update in 4 steps",
+        ("sb3",),
+        "pixels",
+        (512,),
+        capacity=10_000,
+    ),
+    "transformer": replace(
+        ON_ROWS, title="A transformer layer on 15x7, batch 64, 1 update a step", encoder="transformer"
+    ),
+    "lstm": replace(ON_ROWS, title="An LSTM on the same", encoder="lstm"),
+    "labels": Work(
+        "`Discrete(20_000)` observations, 64x64, batch 32, 1 update in 4 steps", ("sb3",), "labels"
+    ),
+    "actions": Work(
+        "4,096 actions, 64x64, batch 64, 1 update a step", ("sb3",), "actions", batch=64, train_every=1
     ),
     "8-envs": replace(SMALL, title="The first row on 8 envs", n_envs=8, train_every=8, updates=2),
     "64-envs": replace(SMALL, title="The first row on 64 envs", n_envs=64, train_every=64, updates=16),
@@ -78,7 +102,38 @@ WORKS = {
 }
 
 
+class Noise(gymnasium.Env):
+    """Random observations and rewards, at next to no cost. Episodes last 100 steps."""
+
+    def __init__(self, observation_space: gymnasium.Space, actions: int) -> None:
+        self.observation_space, self.action_space = observation_space, Discrete(actions)
+        observation_space.seed(0)
+        self._time, self._observations = 0, [observation_space.sample() for _ in range(1009)]
+        if observation_space.dtype == np.uint8:  # As a stack of frames, it moves on by one.
+            frames = np.stack([one[0] for one in self._observations])
+            self._observations = [frames.take(range(t, t + 4), 0, mode="wrap") for t in range(len(frames))]
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
+        super().reset(seed=seed)
+        return self._observations[self._time % 1009], {}
+
+    def step(self, action: int) -> tuple[Any, float, bool, bool, dict]:
+        self._time += 1
+        reward = float((self._time + action) % 3 == 0)
+        return self._observations[self._time % 1009], reward, self._time % 100 == 0, False, {}
+
+
+NOISE = {
+    "pixels": (Box(0, 255, (4, 84, 84), np.uint8), 6),
+    "rows": (Box(-1, 1, (15, 7)), 5),
+    "labels": (Discrete(20_000), 4),
+    "actions": (Box(-1, 1, (8,)), 4096),
+}
+
+
 def make_env(name: str) -> gymnasium.Env:
+    if name in NOISE:
+        return Noise(*NOISE[name])
     if name.startswith("MinAtar"):
         import minatar.gym
 
@@ -86,7 +141,7 @@ def make_env(name: str) -> gymnasium.Env:
             minatar.gym.register_envs()
     if name != "dict":
         return gymnasium.make(name)
-    half = gymnasium.spaces.Box(-np.inf, np.inf, (2,))
+    half = Box(-np.inf, np.inf, (2,))
     return gymnasium.wrappers.TransformObservation(
         gymnasium.make("CartPole-v1"),
         lambda obs: {"cart": obs[:2], "pole": obs[2:]},

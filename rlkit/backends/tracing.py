@@ -18,6 +18,7 @@ _HOST_READS = frozenset(
     {"item", "tolist", "numpy", "__array__", "__dlpack__", "__repr__", "__format__"}
     | {"__bool__", "__int__", "__float__", "__index__"}
 )
+_LONGEST_UNROLLED = 64
 
 
 class OperationMode(TorchDispatchMode):
@@ -52,12 +53,23 @@ def _one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     return tensor.new_zeros(*tensor.shape, num_classes).scatter_(-1, tensor.unsqueeze(-1), 1)
 
 
-class _RefuseHostReads(TorchFunctionMode):
+def _lstm(*args: Any) -> Any:
+    """As its cells, which compile, and not as oneDNN's single operation."""
+    is_batch_first = args[-1] is True and isinstance(args[3], bool)
+    if args[0].shape[is_batch_first] > _LONGEST_UNROLLED:
+        return torch.lstm(*args)
+    with torch.backends.mkldnn.flags(enabled=False, deterministic=None, allow_tf32=None, fp32_precision=None):
+        return torch.lstm(*args)
+
+
+class _TraceableFunctions(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if getattr(func, "__name__", "") in _HOST_READS:
             raise host_read_error(func.__name__)
         if func is torch.nn.functional.one_hot:
             func = _one_hot  # Torch's own checks its range with .item().
+        elif func is torch.lstm and not kwargs:
+            func = _lstm
         return func(*args, **(kwargs or {}))
 
 
@@ -76,7 +88,7 @@ def refusing(what: str) -> Iterator[None]:
 @contextmanager
 def tracing() -> Iterator[None]:
     """Turns whatever stops a step from running without values into a `CompileError`."""
-    with refusing("The step cannot be traced"), _RefuseHostReads():
+    with refusing("The step cannot be traced"), _TraceableFunctions():
         yield
 
 

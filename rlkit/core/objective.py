@@ -55,11 +55,13 @@ class Objective:
 
     def loss(self, raw: Tensor, batch: Batch, target: Atoms) -> tuple[Tensor, Tensor]:
         """The importance-weighted mean loss of outputs `[B, A, N]`, and each row's unweighted error `[B]`."""
+        taken = pick(raw, batch.action)
         if self.td_error is not None:
-            with torch.no_grad():
-                q = times(pick(self.value.atoms(raw.detach()).mean(), batch.action), self.unit)
+            with torch.no_grad():  # It reads only the taken actions' outputs, so the others are not computed.
+                atoms = self.value.atoms(taken[:, None].expand(raw.shape).clone())
+                q = times(pick(atoms.mean(), batch.action), self.unit)
                 self.td_error.add((batch.weight * (q - target.mean()).abs()).sum() / batch.weight.sum())
         if self.unit is not None:
             target = Atoms(target.values / self.unit, target.probs)
-        loss, error = self.value.loss(pick(raw, batch.action), target)
+        loss, error = self.value.loss(taken, target)
         return (batch.weight * loss).mean(), error.detach()

@@ -14,6 +14,7 @@ from rlkit.core.precision import LACK_FLOAT64, available
 # SplitMix64 (Steele, Lea and Flood, 2014). Its constants are written as signed 64-bit integers.
 _GOLDEN = 0x9E3779B97F4A7C15 - 2**64
 _MIXERS = ((30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64))
+_MANY = 2**14
 _GLOBAL_GENERATOR = threading.RLock()
 
 
@@ -45,7 +46,10 @@ class Stream:
 
     def _bits(self, shape: tuple[int, ...], count: int) -> Tensor:
         size = math.prod(shape)
-        bits = self.state + torch.arange(1, size + 1, device=self.state.device) * _GOLDEN
+        # Many counters come as rows and columns, or a compiled step would read each from a table.
+        width = math.gcd(size, 1024) if size > _MANY else max(1, size)
+        starts = self.state + torch.arange(0, size, width, device=self.state.device)[:, None] * _GOLDEN
+        bits = starts + torch.arange(1, width + 1, device=self.state.device) * _GOLDEN
         self.state.add_((size * _GOLDEN + 2**63) % 2**64 - 2**63)
         for shift, factor in _MIXERS:
             bits = (bits ^ _shift_right(bits, shift)) * factor

@@ -306,6 +306,18 @@ def _(m, name):
     return with_gradients(torch.log_softmax if "log" in name else torch.softmax), x, m.dim(x)
 
 
+@case("_scaled_dot_product_flash_attention_for_cpu _scaled_dot_product_flash_attention_for_cpu_backward")
+def _(m, name):
+    heads, queries, keys, width = [m.pick(1, 2), m.pick(1, 3)], m.size(), m.size(), m.pick(1, 4, 17)
+    q, k, v = (
+        m.tensor(torch.float64, [*heads, n, width]).clone(memory_format=torch.contiguous_format)
+        for n in (queries, keys, keys)
+    )
+    mask = m.pick(None, m.tensor(torch.bool, [queries, keys]))
+    options = {"attn_mask": mask, "is_causal": mask is None and m.flag(), "scale": m.pick(None, 0.3)}
+    return with_gradients(lambda *args: F.scaled_dot_product_attention(*args, **options)), q, k, v
+
+
 @case("native_layer_norm native_layer_norm_backward")
 def _(m, name):
     x = m.tensor(shape=[*m.shape(0, 1, 2), m.size() + 3])

@@ -85,7 +85,10 @@ def compiled(fn, stream=None):
 
 
 def assert_matches_eager(function, *args, tolerance=2e-5, runs=1, in_torch=False):
-    """The results, their shapes, strides and dtypes, and all the memory under the arguments."""
+    """The results, their shapes, strides and dtypes, and all the memory under the arguments.
+
+    Returns the operations that ran in torch.
+    """
     reference = copy.deepcopy(args)
     for _ in range(runs):
         expected = tree_leaves(function(*reference))
@@ -104,6 +107,7 @@ def assert_matches_eager(function, *args, tolerance=2e-5, runs=1, in_torch=False
     for result, value in zip([*results, *_memory(args)], [*expected, *_memory(reference)], strict=True):
         close = {torch.float32: tolerance, torch.float64: tolerance * 1e-2}.get(value.dtype, 0)
         torch.testing.assert_close(result, value.detach(), rtol=close, atol=close, equal_nan=True)
+    return built.program.called
 
 
 def _memory(args):

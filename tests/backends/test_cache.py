@@ -1,10 +1,15 @@
+import os
 from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
 
+import numpy as np
 import pytest
 import torch
 
+from rlkit.backends import get_backend
+from rlkit.backends.native import backend, cache
 from rlkit.backends.native.cache import cached
+from rlkit.core.random import Stream
 from tests.backends.harness import compiled
 
 
@@ -64,3 +69,40 @@ def test_concurrent_writers_leave_one_whole_entry(folder):
         assert set(pool.map(lambda _: cached("key", build), range(8))) == {code}
     assert len(list(folder.iterdir())) == 1
     assert cached("key", lambda: b"") == code
+
+
+def test_a_step_met_before_is_not_lowered_again_and_runs_on_its_own_tensors(folder, monkeypatch):
+    def run(*values):
+        x = torch.tensor(values)
+        get_backend("numba").compile(
+            lambda: x.add_(x.cummax(0).values * torch.tensor([1, 2])), Stream(0)
+        ).run()
+        return x.tolist()
+
+    assert run(1.0, 2.0) == [2, 6]
+    monkeypatch.setattr(backend, "translate", lambda _: pytest.fail("lowered again"))
+    assert run(5.0, 3.0) == [10, 13]
+
+
+def test_steps_that_differ_only_in_a_number_or_in_shared_memory_have_their_own_plans(folder):
+    def run(backend, start, factor, literal):
+        memory = np.arange(200, dtype=np.float32)
+        x, y = torch.from_numpy(memory[:80]), torch.from_numpy(memory[start : start + 80])
+        get_backend(backend).compile(lambda: y.copy_(x * factor + torch.tensor(literal)), Stream(0)).run()
+        return memory.tolist()
+
+    for case in [(100, 2.0, 1.0), (100, 3.0, 1.0), (100, 2.0, 5.0), (0, 2.0, 1.0), (3, 2.0, 1.0)]:
+        assert run("numba", *case) == run("eager", *case)
+
+
+def test_the_folder_keeps_within_its_limit_and_drops_what_was_used_longest_ago(folder, monkeypatch):
+    monkeypatch.setattr(cache, "_MOST_BYTES", 64_000)
+    folder.mkdir()
+    (folder / "0 notes.bin").write_text("mine")
+    for number in range(300):
+        cached(str(number), lambda: bytes(1000))
+        for entry in folder.iterdir():
+            os.utime(entry, (entry.stat().st_mtime - 1,) * 2)
+        assert cached("favourite", lambda first=not number: b"first" * first) == b"first"
+    assert 30_000 < sum(entry.stat().st_size for entry in folder.iterdir()) <= 64_000
+    assert (folder / "0 notes.bin").read_text() == "mine"

@@ -4,9 +4,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 from hypothesis import given, settings
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from rlkit.backends.native.lowering import RULES
+from rlkit.core.errors import UnsupportedOperationError
 from tests.backends.cases import CASES
 from tests.backends.harness import Maker, assert_matches_eager, compiled, makers, with_gradients
 
@@ -19,11 +19,21 @@ def test_every_lowered_operation_has_a_case():
 @settings(max_examples=settings().max_examples // 6)
 @given(maker=makers)
 def test_operation_matches_eager(name, maker):
-    calls, rule = [], RULES[name]
+    calls, declined, rule = [], [], RULES[name]
+
+    def watched(*args, **kwargs):
+        calls.append(name)
+        try:
+            return rule(*args, **kwargs)
+        except UnsupportedOperationError:  # It leaves this size or option to torch.
+            declined.append(name)
+            raise
+
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(RULES, name, lambda *args, **kwargs: calls.append(name) or rule(*args, **kwargs))
-        assert_matches_eager(*CASES[name](maker), tolerance=2e-4)
+        patch.setitem(RULES, name, watched)
+        called = assert_matches_eager(*CASES[name](maker), tolerance=2e-4, in_torch=None)
     assert calls
+    assert declined or not called
 
 
 @pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "erf", "sigmoid"])
@@ -61,10 +71,7 @@ COMPOSED = {
     "kl_div": lambda x: F.kl_div(x.log_softmax(1), x.flip(0).softmax(1), reduction="sum"),
     "one_hot": lambda x: F.one_hot(x.argmax(1), 8) * x,
     "einsum": lambda x: torch.einsum("ab,cb,ad->cd", x, x, x) / 20,
-    # Torch's fused kernel is not lowered, and versions differ on when they choose it.
-    "attention": sdpa_kernel(SDPBackend.MATH)(
-        lambda x: F.scaled_dot_product_attention(x[None], x[None], x[None])
-    ),
+    "attention": lambda x: F.scaled_dot_product_attention(x[None], x[None], x[None]),
     "gru_cell": lambda x: torch.gru_cell(x, x, x.repeat(4, 1) / 8, x.repeat(4, 1) / 9),
     "sorted": lambda x: x.sort(1).values + x.topk(2, 0).values.sum() + x.median(),
     "extremes": lambda x: x.max(1).values + x.amin(1) + x.max() + x.maximum(x[0]).sum(1),

@@ -18,6 +18,9 @@ class Buffer:
     nbytes: int
     storage: torch.UntypedStorage | None = None
 
+    def overlaps(self, other: Buffer) -> bool:
+        return self.start < other.start + other.nbytes and other.start < self.start + self.nbytes
+
 
 class Index(NamedTuple):
     """offset + sum(stride * atom). An atom is the number of a loop axis, or a `checked` expression."""

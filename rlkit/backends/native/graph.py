@@ -25,6 +25,15 @@ class Order(NamedTuple):
     strides: list[int]
 
 
+class Origin(NamedTuple):
+    kind: str
+    operands: tuple[Tensor, ...]
+    buffers: list[Buffer]
+    """Of the result and of each operand."""
+    time: int
+    """The number of statements so far."""
+
+
 @dataclass(eq=False)
 class Contents:
     """What a storage holds at this point of the step."""
@@ -40,6 +49,7 @@ class Contents:
     """The one value of a constant that was made by filling."""
     order: Order | None = None
     """Set while the buffer has the elements in another order than the step sees."""
+    origin: Origin | None = None
 
 
 def require_supported(dtype: torch.dtype) -> None:
@@ -119,8 +129,25 @@ class Graph:
     def apart(self, x: Tensor, destination: Tensor) -> Tensor:
         """`x`, copied if writing to `destination` could change it."""
         a, b = self.find(x).buffer, self.find(destination).buffer
-        shared = a and b and a.start < b.start + b.nbytes and b.start < a.start + a.nbytes
-        return self.copy(x) if shared else x
+        return self.copy(x) if a and b and a.overlaps(b) else x
+
+    def note_origin(self, x: Tensor, kind: str, *operands: Tensor) -> None:
+        """Says what the whole storage of `x` was made from, so that a later rule can use that instead."""
+        buffers = [self.buffer(one) for one in (x, *operands)]
+        self.find(x).origin = Origin(kind, operands, buffers, len(self.statements))
+
+    def origin(self, x: Tensor, kind: str) -> tuple[Tensor, ...]:
+        """The operands that were noted for `x`, unless it or they have changed since."""
+        origin = self.find(x).origin
+        if not origin or origin.kind != kind:
+            return ()
+        has_moved = [self.find(one).buffer for one in (x, *origin.operands)] != origin.buffers
+        written = (buffer for statement in self.statements[origin.time :] for buffer in statement.written)
+        return (
+            ()
+            if has_moved or any(a.overlaps(b) for a in written for b in origin.buffers)
+            else origin.operands
+        )
 
     def open(self, x: Tensor) -> None:
         """Comes before a write to part of `x`: a constant moves to scratch, to be fresh on each run."""

@@ -12,7 +12,7 @@ from rlkit.backends.native.graph import Statement
 from rlkit.backends.native.kernel import Address, Kernel
 from rlkit.backends.native.loop import Loop
 from rlkit.backends.native.source import module_source
-from rlkit.backends.native.splitting import choose_splits
+from rlkit.backends.native.splitting import choose_splits, in_parts
 from rlkit.backends.native.table import float_slot
 from rlkit.backends.native.torch_calls import TorchCall
 
@@ -61,6 +61,7 @@ def _scratch_offsets(statements: Sequence[Statement]) -> tuple[dict[Buffer, int]
 
 
 def make_plan(statements: Sequence[Statement], captured: Sequence[Buffer]) -> Plan:
+    statements = [part for one in statements for part in (in_parts(one) if isinstance(one, Loop) else [one])]
     offsets, scratch_bytes = _scratch_offsets(statements)
     homes = {buffer: (block, 0) for block, buffer in enumerate(captured)}
     homes |= {buffer: (len(captured), offset) for buffer, offset in offsets.items()}

@@ -36,7 +36,7 @@ ret void
 
 
 def _denormal_flushing() -> tuple[str, str, str]:
-    """Declarations, and the instructions that turn flushing on and put it back."""
+    """Declarations, and the instructions that turn flushing on (by their last line) and put it back."""
     if target.host().triple.startswith("x86"):
         return (
             "declare void @llvm.x86.sse.stmxcsr(ptr)\ndeclare void @llvm.x86.sse.ldmxcsr(ptr)",
@@ -68,7 +68,8 @@ def module_source(kernels: Sequence[Kernel]) -> str:
         calls.append(f"%t{i} = getelementptr i64, ptr %table, i64 {position}")
         if kernel.split:
             task = f"ptr @task{numbers[body]}, ptr %t{i}, i64 {kernel.split.tiles}, i64 {kernel.split.grain}"
-            calls.append(f"%r{i} = call i1 @share(ptr %for, {task})")
+            # A thread that torch starts now would inherit the flushing, and keep it.
+            calls += [restore, f"%r{i} = call i1 @share(ptr %for, {task})", flush.rpartition("\n")[2]]
         else:
             calls.append(f"%r{i} = call i1 @k{numbers[body]}(ptr %t{i})")
         if kernel.code.can_fail:

@@ -32,6 +32,7 @@ _BUILT_FROM_OTHERS = (
     *("stack", "repeat", "constant_pad_nd", "embedding", "slice_scatter", "select_scatter"),
     *("select_backward", "slice_backward", "diagonal_backward"),
 )
+_FASTER_IN_TORCH = ("upsample_bicubic2d",)
 _OPERATORS = {
     "__lshift__": "bitwise_left_shift",
     "__ilshift__": "bitwise_left_shift_",
@@ -103,7 +104,9 @@ class _Lowering(OperationMode):
                 return self._assign(args[0], RULES[name[:-1]](self.graph, *args, **kwargs))
             if name in _BUILT_FROM_OTHERS or name.startswith("_foreach_"):
                 return op.redispatch(_CPU, *args, **kwargs)
-        decomposition = None if is_random(op) else torch._decomp.decomposition_table.get(op)
+        decomposition = (
+            None if is_random(op) or name in _FASTER_IN_TORCH else torch._decomp.decomposition_table.get(op)
+        )
         if not decomposition or (result := decomposition(*args, **kwargs)) is NotImplemented:
             raise UnsupportedOperationError(f"There is no rule for {op}.")
         return result

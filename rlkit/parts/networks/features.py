@@ -20,8 +20,7 @@ _OUTLIER, _SETTLING = 30, 20
 class OneHot(nn.Module):
     """Labels `[B, ...]` as one block of indicators for each element."""
 
-    element: Tensor
-    label: Tensor
+    starts: Tensor
 
     def __init__(self, context: Context, leaf: Leaf) -> None:
         super().__init__()
@@ -29,14 +28,13 @@ class OneHot(nn.Module):
         context.reserve(
             sum(counts) * 1024, "the one-hot observation", "Use a table, or an encoder of your own."
         )
-        self.register_buffer(
-            "element", torch.as_tensor(np.repeat(range(leaf.size), counts)), persistent=False
-        )
-        self.register_buffer("label", torch.cat([torch.arange(count) for count in counts]), persistent=False)
+        self.width = sum(counts)
+        self.register_buffer("starts", torch.tensor([0, *counts[:-1]]).cumsum(0), persistent=False)
 
     def forward(self, labels: Tensor) -> Tensor:
-        labels = labels.reshape(labels.shape[0], -1)
-        return ((labels if labels.shape[1] == 1 else labels[:, self.element]) == self.label).float()
+        columns = labels.reshape(labels.shape[0], -1).long() + self.starts
+        ones = torch.ones_like(columns, dtype=torch.float32)
+        return ones.new_zeros(labels.shape[0], self.width).scatter_add(1, columns, ones)
 
 
 class Flatten(nn.Module):

@@ -7,7 +7,15 @@ It may call other torch operations, which are lowered in turn. In-place and `out
 from collections.abc import Callable
 from typing import Any
 
-from rlkit.backends.native.lowering import indexing, layers, ordering, pointwise, products, reductions
+from rlkit.backends.native.lowering import (
+    indexing,
+    layers,
+    ordering,
+    pointwise,
+    products,
+    reductions,
+    shortcuts,
+)
 
 RULES: dict[str, Callable[..., Any]] = {
     **pointwise.RULES,
@@ -17,3 +25,4 @@ RULES: dict[str, Callable[..., Any]] = {
     **products.RULES,
     **layers.RULES,
 }
+RULES |= {name: wrap(RULES[name]) for name, wrap in shortcuts.WRAPPERS.items()}

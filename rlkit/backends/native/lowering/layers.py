@@ -1,6 +1,6 @@
-"""Normalisations, softmaxes and losses, in terms of simpler operations.
+"""Normalisations, softmaxes, attention and losses, in terms of simpler operations.
 
-The tracer falls back on torch's own decompositions, but those import sympy and are slow to trace.
+Torch's own decompositions serve where there is no rule, but those import sympy and are slow to trace.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,7 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rlkit.core.errors import UnsupportedOperationError
+
 _MEAN, _SUM = 1, 2
+_LONGEST_ATTENTION = 256
 
 
 def _softmax(x: Tensor, dim: int, half_to_float: bool = False) -> Tensor:
@@ -63,6 +66,47 @@ def _embedding_backward(grad: Tensor, indices: Tensor, rows: int, padding: int, 
     return grad.new_zeros(rows, grad.shape[1]).index_add_(0, indices, grad)
 
 
+def _scores(q: Tensor, k: Tensor, is_causal: bool, mask: Tensor | None, scale: float) -> Tensor:
+    if k.shape[-2] > _LONGEST_ATTENTION or q.shape[:-2] != k.shape[:-2]:
+        raise UnsupportedOperationError("Torch's own attention never holds all the scores at once.")
+    scores = q @ k.mT * scale
+    if is_causal:
+        scores = scores.masked_fill(torch.ones(scores.shape[-2:], dtype=torch.bool).triu(1), -torch.inf)
+    return scores if mask is None else scores + mask
+
+
+def _attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    dropout: float = 0,
+    is_causal: bool = False,
+    attn_mask: Any = None,
+    scale: Any = None,
+) -> tuple[Tensor, Tensor]:
+    scores = _scores(q, k, is_causal, attn_mask, q.shape[-1] ** -0.5 if scale is None else scale)
+    total = scores.logsumexp(-1).nan_to_num(torch.nan, torch.inf, 0.0)  # A row may be masked whole.
+    return (scores - total[..., None]).exp() @ v, total
+
+
+def _attention_backward(
+    grad: Tensor,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    out: Tensor,
+    total: Tensor,
+    dropout: float,
+    is_causal: bool,
+    attn_mask: Any = None,
+    scale: Any = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    scale = q.shape[-1] ** -0.5 if scale is None else scale
+    weights = (_scores(q, k, is_causal, attn_mask, scale) - total[..., None]).exp()
+    slopes = weights * (grad @ v.mT - (grad * out).sum(-1, keepdim=True)) * scale
+    return slopes @ k, slopes.mT @ q, weights.mT @ grad
+
+
 def _reduced(losses: Tensor, reduction: int) -> Tensor:
     return losses.mean() if reduction == _MEAN else losses.sum() if reduction == _SUM else losses
 
@@ -91,6 +135,8 @@ _DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "_log_softmax_backward_data": lambda grad, y, dim, _: grad - y.exp() * grad.sum(dim, keepdim=True),
     "native_layer_norm": _layer_norm,
     "native_layer_norm_backward": _layer_norm_backward,
+    "_scaled_dot_product_flash_attention_for_cpu": _attention,
+    "_scaled_dot_product_flash_attention_for_cpu_backward": _attention_backward,
     "embedding_dense_backward": _embedding_backward,
     "mse_loss": lambda x, target, reduction=_MEAN: _reduced((x - target).square(), reduction),
     "mse_loss_backward": lambda grad, x, target, reduction: _spread(grad, 2 * (x - target), reduction),

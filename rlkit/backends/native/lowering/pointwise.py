@@ -10,13 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlkit.backends.native.expr import Expr, axes, lift, maximum, minimum, where
+from rlkit.backends.native.expr import Expr, axes, lift, maximum, minimum, walk, where
 from rlkit.backends.native.graph import Graph
 from rlkit.backends.native.lowering import elementary
 from rlkit.backends.native.lowering.elementary import erf, exp, expm1, libm, log, log1p, tanh
 from rlkit.core.errors import UnsupportedOperationError
 
 Formula = Callable[..., Expr]
+_MANY = 4096
+"""Elements past which the C library, which takes them one by one, is slower than a call of torch."""
 
 
 def _promoted(operands: list[Any]) -> torch.dtype:
@@ -43,7 +45,10 @@ def _rule(formula: Formula, *, operands: int = 2, floating: bool = False, mask: 
             dtype = torch.get_default_dtype()
         values = [graph.read(x, axes(shape)) if isinstance(x, Tensor) else x for x in args]
         values = [lift(x, dtype) if promote else x for x, promote in zip(values, promotes, strict=True)]
-        return graph.compute(shape, formula(*values, **kwargs))
+        value = formula(*values, **kwargs)
+        if math.prod(shape) > _MANY and any(node.op == "call" for node in walk([value])):
+            raise UnsupportedOperationError("Torch has this function for whole vectors.")
+        return graph.compute(shape, value)
 
     return lower
 

@@ -12,6 +12,7 @@ from rlkit.backends.native import target
 from rlkit.backends.native.expr import axes, identity
 from rlkit.backends.native.graph import Graph
 from rlkit.backends.native.loop import Reduction
+from rlkit.backends.native.lowering.shortcuts import sparse_product
 from rlkit.core.errors import UnsupportedOperationError
 
 _CACHE_BYTES = 2**20
@@ -92,6 +93,8 @@ def _packed(graph: Graph, x: Tensor, axis: int) -> Tensor:
 def _mm(graph: Graph, a: Tensor, b: Tensor) -> Tensor:
     if a.shape[-1] != b.shape[-2] or a.shape[:-2] != b.shape[:-2]:
         raise ValueError(f"cannot multiply matrices of shapes {list(a.shape)} and {list(b.shape)}")
+    if (product := sparse_product(graph, a, b)) is not None:
+        return product
     return _contract(graph, a.unsqueeze(-2), b.transpose(-1, -2).unsqueeze(-3), 1)
 
 
@@ -123,40 +126,63 @@ def _correlate(graph: Graph, windows: Tensor, weight: Tensor, groups: int) -> Te
 
 
 def _convolution(graph: Graph, x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
-    stride, padding, dilation, transposed, groups = _geometry(weight, *options)
-    if transposed:
-        raise UnsupportedOperationError("The numba backend cannot lower a transposed aten.convolution.")
+    stride, padding, dilation, groups = _geometry(weight, *options)
     windows = _windows(_pad(x, padding), weight.shape[2:], stride, dilation)
     out = _correlate(graph, windows, weight, groups)
     return out if bias is None else out + bias.view(-1, *[1] * len(stride))
 
 
 def _geometry(weight: Tensor, *options: Any) -> tuple[Any, ...]:
-    """Stride, padding and dilation, each for every axis; whether it is transposed; the number of groups."""
+    """Stride, padding and dilation, each for every axis, and the number of groups."""
+    if options[3]:
+        raise UnsupportedOperationError("There is no rule for a transposed convolution.")
     per_axis = [list(values) * ((weight.ndim - 2) // len(values)) for values in options[:3]]
-    return *per_axis, options[3], options[5]
+    return *per_axis, options[5]
+
+
+def _image_gradient(
+    graph: Graph, grad: Tensor, weight: Tensor, sizes: Sequence[int], *geometry: Any
+) -> Tensor:
+    """Pixels that are a stride apart meet the same taps of the kernel.
+
+    So each place within a stride is one more channel of a plain correlation with those taps, mirrored.
+    """
+    stride, padding, dilation, groups = geometry
+    if any(step > 1 and gap > 1 for step, gap in zip(stride, dilation, strict=True)):
+        raise UnsupportedOperationError("There is no rule for a convolution with strides and dilation.")
+    space, pad = len(stride), torch.nn.functional.pad
+    kernel_edges: list[int] = []
+    edges: list[int] = []
+    taps, crop = [], []
+    for n, outputs, size, step, margin, gap in zip(
+        sizes, grad.shape[2:], weight.shape[2:], stride, padding, dilation, strict=True
+    ):
+        taps.append(-(-size // step))
+        kernel_edges[:0] = 0, -size % step
+        edges[:0] = (taps[-1] - 1) * gap - margin // step, -(-(margin + n) // step) - outputs
+        crop.append(slice(margin % step, margin % step + n))
+    # [G, O, C, tap, place, ...] as [G C *places, O, *taps].
+    split = pad(weight, kernel_edges).reshape(
+        groups, -1, weight.shape[1], *itertools.chain(*zip(taps, stride, strict=True))
+    )
+    split = split.permute(0, 2, *range(4, split.ndim, 2), 1, *range(3, split.ndim, 2))
+    mirrored = split.flip(list(range(-space, 0))).flatten(0, 1 + space)
+    out = _correlate(graph, _windows(pad(grad, edges), taps, [1] * space, dilation), mirrored, groups)
+    interleaved = itertools.chain(*((2 + space + axis, 2 + axis) for axis in range(space)))
+    image = out.unflatten(1, (-1, *stride)).permute(0, 1, *interleaved)
+    for axis in range(space):
+        image = image.flatten(2 + axis, 3 + axis)
+    return image[:, :, *crop]
 
 
 def _convolution_backward(
     graph: Graph, grad: Tensor, x: Tensor, weight: Tensor, bias_sizes: Any, *options: Any
 ) -> tuple[Tensor | None, ...]:
-    stride, padding, dilation, _, groups = _geometry(weight, *options)
+    stride, padding, dilation, groups = _geometry(weight, *options)
     kernel, space, wanted = weight.shape[2:], len(stride), options[6]
     grads: list[Tensor | None] = [None] * 3
     if wanted[0]:
-        # Spread the gradient out by the stride, then correlate it with the mirrored kernel.
-        reach = [(size - 1) * gap for size, gap in zip(kernel, dilation, strict=True)]
-        sizes = [n + 2 * p + r for n, p, r in zip(x.shape[2:], padding, reach, strict=True)]
-        spread = grad.new_zeros(*grad.shape[:2], *sizes)
-        spots = [
-            slice(r, r + (n - 1) * s + 1, s) for r, n, s in zip(reach, grad.shape[2:], stride, strict=True)
-        ]
-        spread[:, :, *spots] = grad
-        inside = spread[:, :, *(slice(p, n - p) for p, n in zip(padding, sizes, strict=True))]
-        mirrored = (
-            weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1).flip(list(range(2, x.ndim)))
-        )
-        grads[0] = _correlate(graph, _windows(inside, kernel, [1] * space, dilation), mirrored, groups)
+        grads[0] = _image_gradient(graph, grad, weight, x.shape[2:], stride, padding, dilation, groups)
     if wanted[1]:
         # Both as [G, O, C, *kernel, B, *positions].
         windows = _windows(_pad(x, padding), kernel, stride, dilation).unflatten(1, (groups, 1, -1))
