@@ -12,7 +12,7 @@ import time
 from functools import cache
 from statistics import median
 
-from benchmarks.speed.works import WORKS
+from benchmarks.speed.works import WORKS, work_named
 from benchmarks.timing import ratio
 
 PEERS = {"sb3": "Stable-Baselines3", "sbx": "SBX", "tianshou": "Tianshou"}
@@ -44,6 +44,7 @@ parser.add_argument("--peers-python", default=sys.executable, help="a Python tha
 parser.add_argument("--peers", nargs="*", default=list(PEERS), choices=list(PEERS))
 parser.add_argument("--rounds", type=int, default=5)
 parser.add_argument("--seconds", type=float, default=0.4, help="the length of one library's turn")
+parser.add_argument("--drawn", type=int, default=0, help="so many works with random sizes")
 parser.add_argument("--avx2", action="store_true", help="keep every library from using AVX-512")
 options = parser.parse_args()
 os.environ |= AVX2 if options.avx2 else {}
@@ -81,10 +82,10 @@ def race(work: str, contenders: list[str]) -> dict[str, list[float]]:
 
 print("| Work | rlkit, steps/s |", " | ".join(f"To {PEERS[peer]}" for peer in options.peers), end="")
 print(" | `rlkit.sb3` to `Agent` | To the floor |\n" + "|---" * (4 + len(options.peers)) + "|")
-for name in options.works or WORKS:
-    work = WORKS[name]
+for name in [*options.works, *(f"drawn-{seed}" for seed in range(options.drawn))] or WORKS:
+    work = work_named(name)
     others = [peer for peer in options.peers if peer in work.peers]
-    others += ["rlkit.sb3"] * (work.algorithm == "dqn") + ["floor"] * (name in WITH_FLOOR)
+    others += ["rlkit.sb3"] * (work.algorithm == "dqn" and name in WORKS) + ["floor"] * (name in WITH_FLOOR)
     speeds = race(name, ["rlkit", *others])
     ours = speeds["rlkit"]
     cells = [

@@ -58,9 +58,11 @@ def _sb3_style(algorithm: Any, work: Work, **policy_kwargs: Any) -> Train:
         policy_kwargs["features_extractor_class"] = _minatar_extractor()
     if work.encoder:
         policy_kwargs["features_extractor_class"] = _extractor(work.encoder)
+    envs = DummyVecEnv([partial(make_env, work.env)] * work.n_envs)
+    has_pixels = envs.observation_space.dtype == np.uint8
     model = algorithm(
-        {"dict": "MultiInputPolicy", "pixels": "CnnPolicy"}.get(work.env, "MlpPolicy"),
-        DummyVecEnv([partial(make_env, work.env)] * work.n_envs),
+        "CnnPolicy" if has_pixels else "MultiInputPolicy" if work.env == "dict" else "MlpPolicy",
+        envs,
         learning_rate=works.LEARNING_RATE,
         buffer_size=work.capacity,
         learning_starts=works.LEARNING_STARTS,
@@ -71,7 +73,7 @@ def _sb3_style(algorithm: Any, work: Work, **policy_kwargs: Any) -> Train:
         exploration_initial_eps=works.EPSILON,
         exploration_final_eps=works.EPSILON,
         # The Nature extractor has the layer of 512.
-        policy_kwargs={"net_arch": [] if work.env == "pixels" else list(work.hidden), **policy_kwargs},
+        policy_kwargs={"net_arch": list(work.hidden[has_pixels:]), **policy_kwargs},
         seed=0,
         device="cpu",
     )

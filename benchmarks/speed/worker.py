@@ -6,7 +6,7 @@ import sys
 import time
 
 from benchmarks.speed.contenders import CONTENDERS, Train
-from benchmarks.speed.works import LEARNING_STARTS, WORKS
+from benchmarks.speed.works import LEARNING_STARTS, work_named
 from benchmarks.timing import quieten
 
 
@@ -21,9 +21,9 @@ def main(contender: str, seconds: float) -> None:
     report, sys.stdout = sys.stdout, sys.stderr
     current = None
     for name in map(str.strip, sys.stdin):
-        unit = math.lcm(WORKS[name].train_every, 64)
+        unit = math.lcm(work_named(name).train_every, 8)
         if name != current:
-            current, train = name, CONTENDERS[contender](WORKS[name])
+            current, train = name, CONTENDERS[contender](work_named(name))
             train(LEARNING_STARTS + unit)  # Past the first update, and so past any compiling.
             rate = speed(train, unit)
         rate = speed(train, unit * math.ceil(rate * seconds / unit))

@@ -131,7 +131,38 @@ NOISE = {
 }
 
 
+def _draw(seed: int) -> tuple[Work, tuple[gymnasium.Space, int]]:
+    """A network, a batch size and spaces that nothing was tuned to."""
+    generator = np.random.default_rng(seed)
+
+    def size(low: int, high: int) -> int:
+        return round(low * (high / low) ** generator.random())
+
+    kind = generator.choice(["flat", "flat", "flat", "labels", "pixels", "transformer", "lstm"])
+    hidden, actions = tuple(size(16, 1500) for _ in range(generator.integers(1, 5))), size(2, 300)
+    space = {
+        "flat": Box(-1, 1, (size(2, 2000),)),
+        "labels": Discrete(size(10, 5000)),
+        "pixels": Box(0, 255, (4, size(36, 100), size(36, 100)), np.uint8),
+    }.get(kind, NOISE["rows"][0])
+    hidden, batch = ((512, *hidden[1:]), size(4, 128)) if kind == "pixels" else (hidden, size(4, 1024))
+    encoder, every = kind if kind in ("transformer", "lstm") else None, int(generator.choice([1, 4]))
+    title = (
+        f"{kind} {space.shape or space.n}, {'x'.join(map(str, hidden))}, {actions} actions, "
+        f"batch {batch}, 1 update in {every}"
+    )
+    work = Work(title, ("sb3",), f"drawn-{seed}", hidden, batch, every, encoder=encoder, capacity=5000)
+    return work, (space, actions)
+
+
+def work_named(name: str) -> Work:
+    """One of `WORKS`, or `drawn-` and a seed."""
+    return WORKS.get(name) or _draw(int(name.removeprefix("drawn-")))[0]
+
+
 def make_env(name: str) -> gymnasium.Env:
+    if name.startswith("drawn-"):
+        return Noise(*_draw(int(name.removeprefix("drawn-")))[1])
     if name in NOISE:
         return Noise(*NOISE[name])
     if name.startswith("MinAtar"):

@@ -285,12 +285,12 @@ class Agent:
             )
         if mask is not None and not mask.any(axis=1).all():
             raise EnvError(EMPTY_MASK)
-        return spaces.decode(self.predictor(leaves, mask, deterministic)[1], batched), None
+        return spaces.decode(self.predictor.actions(leaves, mask, deterministic), batched), None
 
     def q_values(self, observation: Any) -> np.ndarray:
         """`[A]` for one observation and `[B, A]` for a batch, illegal actions included."""
         leaves, _, batched = self.spaces.encode(observation)
-        q = self.predictor(leaves, None, True)[0]
+        q = self.predictor.q_values(leaves)
         return q if batched else q[0]
 
     def save(self, path: Path, *, weights_only: bool = False) -> None:

@@ -113,7 +113,7 @@ def _agents_choice(agent: Agent, envs: Envs, seed: int, deterministic: bool) -> 
     agent.predictor.seed(derive_seed(seed, "evaluate"))
 
     def choose(_: set[int]) -> None:
-        envs.action[:] = agent.predictor(envs.obs, envs.mask, deterministic)[1]
+        envs.action[:] = agent.predictor.actions(envs.obs, envs.mask, deterministic)
 
     return choose
 

@@ -9,7 +9,7 @@ import torch
 
 from rlkit.backends.dry_run import check_traceable
 from rlkit.backends.history import is_literal, leaves
-from rlkit.backends.tracing import StreamDraws
+from rlkit.backends.tracing import StreamDraws, without_collections
 from rlkit.core.errors import CompileError
 from rlkit.core.random import Stream
 
@@ -39,16 +39,11 @@ def _apart_from_other_graphs() -> Iterator[None]:
 
     So nothing is collected meanwhile, and the workspace is made anew, in the graph's own memory.
     """
-    collects = gc.isenabled()
     gc.collect()
-    gc.disable()
-    try:
+    with without_collections():
         torch._C._cuda_clearCublasWorkspaces()
         yield
         torch._C._cuda_clearCublasWorkspaces()
-    finally:
-        if collects:
-            gc.enable()
 
 
 class CudaGraphStep:

@@ -27,6 +27,9 @@ class View(NamedTuple):
         reaches = (max(0, size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
         return self.offset + 1 + sum(reaches)
 
+    def __repr__(self) -> str:
+        return tuple.__repr__(self)
+
     def on(self, storage: torch.UntypedStorage, start: int = 0) -> Tensor:
         """The tensor, if its block begins at byte `start` of `storage`."""
         x = torch.empty(0, dtype=self.dtype, device="cpu")
@@ -101,18 +104,19 @@ class History:
         if is_literal(op, args):
             with torch._C._DisableTorchDispatch():
                 return Operation(op, (bytes_of(args[0].cpu().untyped_storage()),), {})
-        return Operation(op, *map_leaves(self.view, (args, kwargs)))
+        return Operation(op, map_leaves(self.view, args), kwargs and map_leaves(self.view, kwargs))
 
     def lines(self) -> list[str]:
         return [f"{op} {rest}" for op, *rest in self.operations]
 
     def require_same(self, other: "History") -> None:
-        lines = zip_longest(self.lines(), other.lines())
+        # The text is slower to make, but in it a NaN equals itself.
+        lines = () if self.operations == other.operations else zip_longest(self.lines(), other.lines())
         place = next(((mine or theirs).split()[0] for mine, theirs in lines if mine != theirs), None)
         # A storage equals itself wherever it has moved, and any at the same address.
         pairs = zip(self.captured, other.captured, strict=True)
         if place or any(a is not b and a.data_ptr() != b.data_ptr() for a, b in pairs):
             raise CompileError(
                 f"The step differs from one call to the next, at {place or 'a tensor that it reads'}: it "
-                "depends on Python state or a NumPy generator. Keep what changes in tensors, updated in place."
+                "depends on Python state or a NumPy generator. Keep what changes in a tensor, in place."
             )

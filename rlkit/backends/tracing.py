@@ -1,5 +1,6 @@
 """What every backend that replays a step asks of it: the same operations whatever the values."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -83,6 +84,17 @@ def refusing(what: str) -> Iterator[None]:
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]
         raise CompileError(f"{what}: {type(error).__name__}: {reason}") from error
+
+
+@contextmanager
+def without_collections() -> Iterator[None]:
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @contextmanager

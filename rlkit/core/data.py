@@ -136,7 +136,8 @@ class Atoms(NamedTuple):
     probs: Tensor
 
     def mean(self) -> Tensor:
-        return (self.values * self.probs).sum(-1)
+        terms = self.values * self.probs
+        return terms.squeeze(-1) if terms.shape[-1] == 1 else terms.sum(-1)  # Torch sums one term slowly.
 
 
 class Loss(NamedTuple):

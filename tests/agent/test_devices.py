@@ -106,7 +106,9 @@ def test_a_replay_that_the_gpu_cannot_hold_stays_on_the_host(monkeypatch, caplog
 def test_going_eager_makes_no_second_replay(monkeypatch):
     rings, build = [], Ring.__init__
     monkeypatch.setattr(Ring, "__init__", lambda ring, *arguments: rings.append(build(ring, *arguments)))
-    agent = rlkit.Agent("CartPole-v1", small_spec(), encoder=torch.nn.RReLU())
+    encoder = torch.nn.Identity()
+    encoder.register_forward_hook(lambda _, given, out: out if out.isfinite().all() else 0 * out)
+    agent = rlkit.Agent("CartPole-v1", small_spec(), encoder=encoder)
     assert (agent.backend, len(rings)) == ("eager", 1)
 
 

@@ -102,6 +102,45 @@ def test_nudging_the_averaged_weights_only_nudges_training():
     torch.testing.assert_close(*(one.network.state_dict() for one in (nudged, plain)), atol=2e-3, rtol=0)
 
 
+def test_a_callbacks_clamp_holds_for_the_weights_that_train_and_not_only_for_their_average():
+    def clamp(agent):
+        agent.network.head.streams[0][0].bias.data.clamp_(max=0.5)
+
+    def values(average_steps):
+        network = {"hidden": [], "standardize_steps": 0, "head": "plain"}
+        spec = rlkit.preset("default").replace(network=network, average_steps=average_steps)
+        env = gymnasium.wrappers.TransformReward(Chain(), lambda _: 1.0)
+        return rlkit.Agent(env, spec, seed=0).learn(10_000, callback=clamp).q_values(np.arange(3))
+
+    np.testing.assert_allclose(values(50_000), values(0), atol=0.1)
+
+
+@pytest.mark.parametrize("n_envs", [1, 5])
+def test_updates_thin_out_to_a_quarter_as_the_run_ages(n_envs):
+    spec = small_spec(learner={"learning_starts": 0, "train_every": 1, "thin_every": 120})
+    agent, counts = rlkit.Agent("CartPole-v1", spec, seed=0, n_envs=n_envs), [0]
+    for _ in range(5):
+        counts.append(agent.learn(120).training.trainer.losses.count)
+    np.testing.assert_allclose(np.diff(counts), [120, 60, 40, 30, 30], atol=3)
+
+
+@pytest.mark.parametrize("deterministic", [True, False])
+def test_a_batch_size_that_keeps_coming_gets_the_actions_that_eager_torch_gives(deterministic):
+    def actions(backend):
+        agent = rlkit.Agent("CartPole-v1", small_spec(exploration=0.5), seed=0, backend=backend)
+        generator, answers = np.random.default_rng(0), []
+        for call in range(330):
+            if call == 300:
+                agent.network.head.streams[0][0].weight.data.neg_()
+            rows = 5 + call % 2
+            mask = (generator.random((rows, 2)) < [0.7, 1]) if call % 3 else None
+            obs = generator.normal(size=(rows, 4))
+            answers.append(agent.predict(obs, deterministic=deterministic, action_masks=mask)[0])
+        return np.concatenate(answers).tolist()
+
+    assert actions("numba") == actions("eager")
+
+
 def test_q_learning_finds_the_cliff_edge_and_sarsa_a_safer_path():
     returns = {
         preset: rlkit.evaluate(rlkit.Agent("CliffWalking-v1", preset, seed=0).learn(50_000), episodes=1).mean

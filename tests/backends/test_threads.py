@@ -32,8 +32,8 @@ def _three_threads_from_the_first_run():
 
 @pytest.fixture
 def _any_loop_is_large(monkeypatch):
-    for name in ("_LARGE_STEP", "_LARGE_LOOP", "_LEAST_TASK"):
-        monkeypatch.setattr(splitting, name, 1)
+    monkeypatch.setattr(splitting, "_LARGE_STEP", 0)
+    monkeypatch.setattr(splitting, "_LEAST_TASK", 0.01)
     monkeypatch.setattr(splitting, "_PART", 3)
 
 

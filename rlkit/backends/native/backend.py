@@ -17,7 +17,7 @@ from rlkit.backends.native.program import Program
 from rlkit.backends.native.recording import record
 from rlkit.backends.native.translation import translate
 from rlkit.backends.native.trial import require_pass
-from rlkit.backends.tracing import refusing
+from rlkit.backends.tracing import refusing, without_collections
 from rlkit.core.errors import CompileError
 from rlkit.core.random import Stream
 
@@ -97,7 +97,8 @@ class NumbaBackend:
             )
 
     def compile(self, fn: Callable[[], None], stream: Stream) -> NumbaStep:
-        with refusing("The numba backend cannot compile the step"):
+        # A collection would go over the many objects of a long step again and again.
+        with refusing("The numba backend cannot compile the step"), without_collections():
             history = _history(fn, stream)
             plan = cached(_key(history), lambda: pickle.dumps(_plan(history)))
             return NumbaStep(Program(pickle.loads(plan), history))

@@ -1,4 +1,4 @@
-"""Plans and machine code on disk. It only ever saves time: what cannot be read or written is compiled again."""
+"""Plans and machine code on disk. It only saves time: what cannot be read or written is compiled again."""
 
 import hashlib
 import os

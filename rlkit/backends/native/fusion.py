@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from itertools import groupby
 from typing import Any
 
-from rlkit.backends.native.expr import Buffer, Rewrite
+from rlkit.backends.native.expr import Buffer, Place, Rewrite
 from rlkit.backends.native.graph import Statement
 from rlkit.backends.native.loop import Loop, Store, split_index
 
@@ -143,11 +143,24 @@ def _joined(first: Loop, second: Loop) -> Loop | None:
     aligned = second.reshaped(shape)
     if aligned is None and not first.reduction and (widened := first.reshaped(second.sizes)):
         first, aligned = widened, second
-    if aligned is None or any(a != b for a, b in first.hazards(aligned)):
+    if aligned is None or any(
+        a != b and not _are_apart(a, b, aligned.sizes) for a, b in first.hazards(aligned)
+    ):
         return None
     stores: dict = dict(first.stores)
     stores |= aligned.rewritten(Rewrite(values=dict(first.stores))).stores
     return Loop(first.sizes, tuple(Store(*store) for store in stores.items()), first.reduction, first.pinned)
+
+
+def _are_apart(a: Place, b: Place, sizes: tuple[int, ...]) -> bool:
+    """Whether they are different columns of the same rows, as the gates of a recurrent cell are."""
+    if (a.buffer, a.dtype, a.at.terms) != (b.buffer, b.dtype, b.at.terms) or a.at.lookups or not a.at.terms:
+        return False
+    *inner, (_, row) = sorted(a.at.terms, key=lambda term: abs(term[1]))
+    if any(axis >= len(sizes) for axis, _ in inner):
+        return False
+    width = sum((sizes[axis] - 1) * abs(stride) for axis, stride in inner)
+    return width < (a.at.offset - b.at.offset) % abs(row) < abs(row) - width
 
 
 def _without_unread(loops: list[Loop], read: set[Buffer]) -> list[Loop]:

@@ -1,7 +1,9 @@
 """The loops of a step as it is translated, and where each tensor's elements are."""
 
+import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -63,6 +65,7 @@ class Graph:
     def __init__(self) -> None:
         self.statements: list[Statement] = []
         self.contents: dict[int, Contents] = {}
+        self._packed: dict[Any, Tensor] = {}
         self._scratch_start = 0
 
     def find(self, x: Tensor, *, captured: bool = True, constant: bool = False) -> Contents:
@@ -72,6 +75,18 @@ class Graph:
             buffer = Buffer(storage.data_ptr(), storage.nbytes(), storage) if captured else None
             self.contents[storage._cdata] = Contents(storage, len(self.contents), buffer, captured, constant)
         return self.contents[storage._cdata]
+
+    @contextmanager
+    def undoing_on_error(self, inputs: Sequence[Tensor]) -> Iterator[None]:
+        """For the rule of an operation on `inputs`, which may give up when it is part done."""
+        length, before = len(self.statements), [copy.copy(self.find(x)) for x in inputs]
+        try:
+            yield
+        except Exception:
+            del self.statements[length:]
+            self.contents |= {contents.storage._cdata: contents for contents in before}
+            self._packed.clear()
+            raise
 
     def _scratch(self, nbytes: int) -> Buffer:
         self._scratch_start -= nbytes
@@ -114,8 +129,16 @@ class Graph:
         self.add(Loop(tuple(shape), (Store(self.place(out, axes(shape)), value),), pinned=pinned))
         return out
 
-    def copy(self, x: Tensor, *, pinned: bool = False) -> Tensor:
-        return self.compute(x.shape, self.read(x, axes(x.shape)), pinned=pinned)
+    def copy(self, x: Tensor) -> Tensor:
+        return self.compute(x.shape, self.read(x, axes(x.shape)))
+
+    def packed(self, x: Tensor) -> Tensor:
+        """A contiguous copy for a product to read. A recurrent layer's weights are copied only once."""
+        key = self.find(x), x.dtype, x.storage_offset(), x.shape, x.stride()
+        if key not in self._packed or not self.origin(self._packed[key], "copy"):
+            self._packed[key] = self.compute(x.shape, self.read(x, axes(x.shape)), pinned=True)
+        self.note_origin(self._packed[key], "copy", x)
+        return self._packed[key]
 
     def reduce(
         self, sizes: Sequence[int], reduction: Reduction, *, dtype: Any = None, pinned: bool = False

@@ -75,7 +75,7 @@ class Entry:
         engine.finalize_object()
         if not (address := engine.get_function_address(ENTRY)):
             raise OSError("LLVM did not load the machine code")
-        # In bytes, because Python reads it as it frees a function, and a collection may clear any other object.
+        # Python reads it as it frees a function, when a collection may have cleared anything but bytes.
         name_address = id(_NAME) + bytes.__basicsize__ - 1
         self._definition = bytes(_MethodDefinition(name_address, address, _TAKES_NO_ARGUMENTS, None))
 

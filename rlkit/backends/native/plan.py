@@ -91,7 +91,7 @@ def make_plan(statements: Sequence[Statement], captured: Sequence[Buffer]) -> Pl
 
     parts: list[Compiled | Called] = []
     for call, loops in groupby(statements, lambda one: one if isinstance(one, TorchCall) else None):
-        if call:
+        if isinstance(call, TorchCall):
             parts.append(Called(call.number, {block: homes[home] for block, home in call.homes.items()}))
         else:
             parts.append(compiled([loop for loop in loops if isinstance(loop, Loop)]))

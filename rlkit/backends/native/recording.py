@@ -34,6 +34,7 @@ def written_by(op: Any, args: Any, kwargs: dict[str, Any]) -> list[Any]:
     return [args[place] if place < len(args) else kwargs.get(name) for place, name in _written_arguments(op)]
 
 
+@cache
 def may_write_unannounced(op: Any) -> bool:
     return "batch_norm" in op.name() or op.namespace != "aten"
 
@@ -72,12 +73,12 @@ class _Recorder(OperationMode):
             with self:
                 kwargs = {**kwargs, "generator": new_seed(self._stream)}
         operation = self.history.describe(op, args, kwargs)
-        result = self._rehearse(op, args, seeded(kwargs))
-        if op._schema.is_mutable and repr(self.history.describe(op, args, kwargs)) != repr(operation):
+        written = written_by(op, args, kwargs)
+        result = self._rehearse(op, args, seeded(kwargs), written)
+        if op._schema.is_mutable and self.history.describe(op, args, kwargs) != operation:
             raise UnsupportedOperationError(f"The numba backend cannot follow {op} as it resizes its output.")
-        written = list(leaves(written_by(op, args, kwargs)))
         for x in leaves([result]):
-            if not any(x is one for one in written):
+            if not any(x is one for one in leaves(written)):
                 self._adopt(op, x)
         self.history.operations.append(operation._replace(result=map_leaves(self.history.view, result)))
         return result
@@ -85,7 +86,7 @@ class _Recorder(OperationMode):
     def _own_block(self, x: Tensor) -> int | None:
         if not x.is_cpu or x.layout != torch.strided or x.is_conj() or x.is_neg() or x._is_zerotensor():
             raise UnsupportedOperationError(
-                f"The numba backend takes only plain tensors on the CPU, unlike a {x.layout} one on {x.device}."
+                f"The numba backend takes plain tensors on the CPU, not a {x.layout} one on {x.device}."
             )
         found = self._own.get(x.untyped_storage()._cdata)
         return found and found[0]
@@ -96,9 +97,8 @@ class _Recorder(OperationMode):
         storage = x.untyped_storage()
         self._own[storage._cdata] = ~len(self._own), StorageWeakRef(storage)
 
-    def _rehearse(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _rehearse(self, op: Any, args: Any, kwargs: dict[str, Any], written: list[Any]) -> Any:
         """Torch's result. It leaves alone the tensors that were there before the step."""
-        written = written_by(op, args, kwargs)
         spared = [x for x in leaves(written) if self._own_block(x) is None]
         returns = op._schema.returns
         if spared and all(one.alias_info for one in returns):

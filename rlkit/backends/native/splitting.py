@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from rlkit.backends.native.expr import Buffer, Expr, Index, Place, Rewrite, load
 from rlkit.backends.native.loop import Loop, Reduction, Store
-from rlkit.backends.native.tiling import choose_tiling, cycles, free_axes, sweep_order
+from rlkit.backends.native.tiling import Tiling, choose_tiling, cycles, free_axes, sweep_order
 
-_LARGE_STEP, _LARGE_LOOP, _LEAST_TASK = 300_000, 10_000, 5_000
-"""In cycles: what a step's large loops must take together, what makes one large, and one thread's share."""
-_ENOUGH_TILES, _PART = 16, 8000
+_LARGE_STEP, _LEAST_TASK = 400_000, 2_000
+"""In cycles: what a step's shared loops must take together, and one thread's least share of a loop."""
+_FEW_PARTS, _PART = 16, 8000
 
 
 class Split(NamedTuple):
@@ -21,24 +21,12 @@ class Split(NamedTuple):
     grain: int
 
 
-def _split(loop: Loop) -> Split | None:
-    tiling, free = choose_tiling(loop), free_axes(loop)
-    tiles = {
-        axis: loop.sizes[axis] // tiling.step(axis) for axis in sweep_order(loop, tiling) if axis in free
-    }
-    axis = max(tiles, key=lambda axis: min(tiles[axis], _ENOUGH_TILES), default=None)
-    if axis is None or tiles[axis] < 2:
-        return None
-    grain = math.ceil(tiles[axis] * _LEAST_TASK / cycles(loop, tiling))
-    return Split(axis, tiles[axis], min(grain, tiles[axis] - 1))
-
-
 def in_parts(loop: Loop) -> list[Loop]:
     """One long total as the total of its parts' totals, so that threads can share it."""
     if not loop.reduction or len(loop.sizes) != 1 or loop.rank or loop.reduction.running:
         return [loop]
     (kind, _, body, _), (parts, left) = loop.reduction, divmod(loop.sizes[0], _PART)
-    if parts < _ENOUGH_TILES:
+    if parts < _FEW_PARTS:
         return [loop]
     totals = Buffer(-(2**62), (parts + 1) * body.dtype.itemsize)
     first, second = Index.axis(0), Index.axis(1)
@@ -54,7 +42,20 @@ def in_parts(loop: Loop) -> list[Loop]:
     ]
 
 
+def _split(loop: Loop, tiling: Tiling, work: float) -> Split | None:
+    """Along the outermost axis that has enough tiles, or else the one with the most."""
+    free = free_axes(loop)
+    tiles = {a: loop.sizes[a] // tiling.step(a) for a in sweep_order(loop, tiling) if a in free}
+    axis = max(tiles, key=lambda a: min(tiles[a], _FEW_PARTS), default=None)
+    if axis is None or tiles[axis] < 2 or work < 2 * _LEAST_TASK:
+        return None
+    return Split(axis, tiles[axis], min(math.ceil(tiles[axis] * _LEAST_TASK / work), tiles[axis] // 2))
+
+
 def choose_splits(loops: Sequence[Loop]) -> dict[Loop, Split]:
-    costs = {loop: cycles(loop, choose_tiling(loop)) for loop in loops}
-    splits = {loop: split for loop in loops if costs[loop] >= _LARGE_LOOP and (split := _split(loop))}
-    return splits if sum(costs[loop] for loop in splits) >= _LARGE_STEP else {}
+    splits, shared = {}, 0.0
+    for loop in loops:
+        work = cycles(loop, tiling := choose_tiling(loop))
+        if split := _split(loop, tiling, work):
+            splits[loop], shared = split, shared + work
+    return splits if shared >= _LARGE_STEP else {}

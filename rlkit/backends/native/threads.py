@@ -1,4 +1,4 @@
-"""Large loops on torch's own threads. Each output is computed by one thread, so their number changes no bit."""
+"""Large loops on torch's own threads. One thread computes each output, so their number changes no bit."""
 
 import ctypes
 import os

@@ -106,7 +106,7 @@ def _lanes(loop: Loop) -> int:
 def cycles(loop: Loop, tiling: Tiling) -> float:
     """A rough cost of the whole loop."""
     if loop.pinned and loop.reduction:
-        return 0.5 * math.prod(loop.sizes) / min(tiling.lanes, _lanes(loop))
+        return 0.75 * math.prod(loop.sizes) / min(tiling.lanes, _lanes(loop))
     return _cost(loop, tiling._replace(lanes=min(tiling.lanes, _lanes(loop))))
 
 

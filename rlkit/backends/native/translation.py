@@ -3,7 +3,6 @@
 Each rule works out its own result's shape, which keeps torch's meta kernels, and so sympy, unimported.
 """
 
-import copy
 from functools import partial
 from typing import Any
 
@@ -127,6 +126,7 @@ class _Translation:
     def add(self, number: int, operation: Operation) -> None:
         op, recorded = operation.op, operation.result
         args, kwargs = map_leaves(self._tensor, operation[1:3], View)
+        results: dict[int, Tensor] | None
         if op is torch.ops.aten.lift_fresh.default:
             results = {recorded.block: _bytes_on(storage_holding(args[0]))}
             self.graph.find(results[recorded.block], captured=False, constant=True)
@@ -147,15 +147,14 @@ class _Translation:
         if lowering.is_constant(op, args, kwargs):
             pairs = result_pairs(lowering.evaluate(op, args, kwargs), recorded)
             return {view.block: x for x, view in pairs if view.block in new}
-        inputs = list(leaves((*args, *kwargs.values())))
-        length, before = len(graph.statements), [copy.copy(graph.find(x)) for x in inputs]
         try:
-            return with_torchs_strides(graph, partial(lowering.apply_rule, op), args, kwargs, recorded, new)
+            with graph.undoing_on_error(list(leaves((*args, *kwargs.values())))):
+                return with_torchs_strides(
+                    graph, partial(lowering.apply_rule, op), args, kwargs, recorded, new
+                )
         except Exception as error:
             if torch.Tag.dynamic_output_shape in op.tags:
                 raise CompileError(f"The shape of the result of {op} depends on values.") from error
-            del graph.statements[length:]
-            graph.contents |= {contents.storage._cdata: contents for contents in before}
             return None
 
     def _call(self, number: int, operation: Operation) -> None:

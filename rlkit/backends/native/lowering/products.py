@@ -87,7 +87,7 @@ def _packed(graph: Graph, x: Tensor, axis: int) -> Tensor:
     """`x` with neighbours along `axis` next to each other in memory."""
     if x.stride(axis) <= 1:
         return x
-    return graph.copy(_distinct(x).movedim(axis, -1), pinned=True).movedim(-1, axis).expand(x.shape)
+    return graph.packed(_distinct(x).movedim(axis, -1)).movedim(-1, axis).expand(x.shape)
 
 
 def _mm(graph: Graph, a: Tensor, b: Tensor) -> Tensor:
