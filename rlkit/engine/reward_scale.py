@@ -16,8 +16,10 @@ _SETTLING = 100
 """The rewards over which it is a plain mean, and the unit equals it."""
 _OUTLIER = 100
 """A reward counts as at most this many typical ones, so that one accident does not rescale every value."""
-_RESIDUE = 1e-7
-"""Beside a reward of 1, a smaller one is what rounding has left of a zero."""
+_RESIDUE, _SURE_RESIDUE = 1e-7, 1e-12
+"""Beside a reward of 1, a smaller one is what rounding has left of a zero, in float32 and in float64."""
+_GIANTS, _GIANTS_STEPS = 2, 5000
+"""It takes more than this many such rewards of 1, in about this many steps, to tell them from a glitch."""
 _SLACK = 2.0
 """The unit stays put within this factor of the typical size, because Q-values move with it."""
 
@@ -30,14 +32,17 @@ class RewardScale:
 
     def __init__(self, context: Context) -> None:
         self.unit = context.zeros("unit").fill_(1)
-        self._size, self._count = (context.zeros(name, dtype=torch.float64) for name in ("size", "count"))
+        self._size, self._count, self._giants = (
+            context.zeros(name, dtype=torch.float64) for name in ("size", "count", "giants")
+        )
 
     def observe(self, reward: Tensor, live: Tensor) -> None:
         """Traced."""
         sizes = torch.where(live, widened(reward).abs(), 0.0)
-        was_residue = self._size < _RESIDUE * sizes.amax()
-        self._size.masked_fill_(was_residue, 0.0)
-        self._count.masked_fill_(was_residue, 0.0)
+        self._giants.mul_(1 - 1 / _GIANTS_STEPS).add_((self._size < _RESIDUE * sizes).sum())
+        was_residue = self._size < torch.where(self._giants > _GIANTS, _RESIDUE, _SURE_RESIDUE) * sizes.amax()
+        for total in (self._size, self._count, self._giants):
+            total.masked_fill_(was_residue, 0.0)
         count = (sizes > _RESIDUE * self._size).sum()
         sizes = torch.where(self._count > 0, sizes.minimum(_OUTLIER * self._size), sizes) * (count > 0)
         span = (self._count * _RECENT_SHARE + count).maximum((self._count + count).clamp(1, _SETTLING))

@@ -149,8 +149,10 @@ class Cue(gymnasium.Env):
         {"pay": lambda time: 1e-5 * (time > 22_000)},
         {"pay": lambda time: 1.0005**time},
         {"pay": lambda time: 1e6 if time == 500 else 1.0},
+        {"pay": lambda time: -1e10 if time in range(500, 505) and time % 4 == 0 else 1.0},
         {"show": lambda time, cue: 999_999 if time == 500 else cue},
         {"pay": lambda time: 1.0 if time % 20 == 19 else 0.1 + 0.2 - 0.3},
+        {"pay": lambda time: 1.0 if time % 20 == 19 else 3e-8},
     ],
     ids=[
         "late and tiny",
@@ -159,8 +161,10 @@ class Cue(gymnasium.Env):
         "late reward",
         "growing reward",
         "one jackpot",
+        "a glitch in the reward",
         "one glitch",
         "rounding",
+        "rounding in float32",
     ],
 )
 def test_what_starts_late_or_changes_its_size_is_learned(changes):
@@ -176,6 +180,18 @@ def test_a_rare_large_loss_counts_in_full():
         reward = -1000 if time % 500 == 251 else 1 + time % 2
         agent.observe(0, time % 2, reward, 0, True, False)
     assert agent.q_values(0) == pytest.approx([1, -2], abs=0.7)
+
+
+def test_so_it_does_when_it_is_certain_many_steps_before_it_is_paid():
+    agent = rlkit.Agent.from_spaces(spaces.Discrete(5), spaces.Discrete(2), seed=0)
+    for time in range(20_000):
+        path = [0, 1, 2, 3, 4] if time % 200 == 101 else [0]
+        for state in path:
+            agent.act(state)
+            reward = -400 if state == 4 else (1 + time % 2) * (len(path) == 1)
+            action = time % 2 if state == 0 else (time // 200) % 2
+            agent.observe(state, action, reward, min(state + 1, 4), state == path[-1], False)
+    assert agent.q_values(0) == pytest.approx([1, -2], abs=1)
 
 
 def test_the_schedules_wait_for_the_first_reward_also_across_a_save(tmp_path):

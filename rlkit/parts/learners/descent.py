@@ -15,7 +15,7 @@ from rlkit.specs.slot_field import Slot
 from rlkit.specs.slots import LearnerSpec, OptimizerSpec, ScheduleSpec
 
 VALUE_OPTIMIZER = "value-optimizer"
-_LARGE_REWARD, _MOST_ALLOWANCE = 20, 100
+_LARGE_ERROR, _MOST_ALLOWANCE, _ALLOWANCE_DECAY = 20, 1000, 0.999
 
 
 class DescentSpec(LearnerSpec):
@@ -42,6 +42,8 @@ class Descent:
         )
         self._learning_rate = context.scheduled(spec.learning_rate)
         self._losses, self._norms = context.losses, context.metric(GRADIENT_NORM)
+        # Without a unit of reward, nothing says which errors are large.
+        self._allowance = None if objective.unit is None else context.zeros("allowance")
 
     def fit(self, batch: Batch, target: Atoms) -> Tensor:
         """Traced. One step on the loss of `batch` against `target`. Returns each row's error `[B]`."""
@@ -58,7 +60,7 @@ class Descent:
         norm = (gradient * gradient).sum().sqrt()
         self._norms.add(norm)
         if self._max_norm is not None:
-            gradient.mul_((self._max_norm * self._allowance(batch) / (norm + 1e-6)).clamp(max=1))
+            gradient.mul_((self._max_norm * self._allow_for(errors) / (norm + 1e-6)).clamp(max=1))
         # A gradient that is not finite stops the run, through the meter, and never reaches the weights.
         finite = norm < torch.inf
         self._losses.add(torch.where(finite, loss.detach(), torch.nan))
@@ -70,11 +72,15 @@ class Descent:
             weight.copy_(before)
         return errors
 
-    def _allowance(self, batch: Batch) -> Tensor | float:
-        """A batch with a rare large reward may go further, or clipping would undervalue that reward."""
-        if (unit := self._objective.unit) is None:
+    def _allow_for(self, errors: Tensor) -> Tensor | float:
+        """Clipping would undervalue rare large outcomes, so they raise the limit.
+
+        It stays raised for a while, or the batches between them would be undervalued instead.
+        """
+        if self._allowance is None:
             return 1.0
-        return (batch.reward.abs().amax() / unit / _LARGE_REWARD).clamp(1, _MOST_ALLOWANCE)
+        needed = (errors.amax() / _LARGE_ERROR).nan_to_num(0.0).clamp(1, _MOST_ALLOWANCE)
+        return self._allowance.copy_(needed.maximum(self._allowance * _ALLOWANCE_DECAY))
 
 
 def _dense(weight: Tensor, gradient: Tensor | None) -> Tensor:
