@@ -2,10 +2,8 @@
 
 import logging
 import os
-import pickle
-import tempfile
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -16,6 +14,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from rlkit.agent import copies
 from rlkit.agent.callbacks import CallbackLike, Dispatcher, as_callbacks
 from rlkit.agent.interrupts import deferring_interrupt
 from rlkit.agent.spec import SpecLike, resolve_spec
@@ -379,27 +378,16 @@ class Agent:
         return self.actor.network if self.actor.networks.edits().keys() - {"frozen"} else None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy or a pickle is a `save` and a `load`. Compiled steps would stay bound to this agent."""
-        with tempfile.TemporaryDirectory() as folder:
-            self.save(path := os.path.join(folder, "agent.rlkit"))
-            modules = {"encoder": self.encoder, "network": self._edited_network()}
-            options = {"device": self.device, "backend": self._backend, **modules}
-            with open(path, "rb") as file:
-                return self._from_bytes, (file.read(), options, _if_picklable(self.training.recipe))
+        return copies.from_bytes, (*self._for_a_copy(), copies.if_picklable(self.training.recipe))
 
     def __deepcopy__(self, _: Any) -> Self:
         """Unlike a pickle, a copy can keep any function that makes the env."""
-        saved, options, _ = self.__reduce__()[1]
-        return self._from_bytes(saved, options, self.training.recipe)
+        return copies.from_bytes(*self._for_a_copy(), self.training.recipe)
 
-    @classmethod
-    def _from_bytes(cls, saved: bytes, options: Mapping[str, Any], recipe: Recipe | None) -> Self:
-        with tempfile.TemporaryDirectory() as folder:
-            with open(path := os.path.join(folder, "agent.rlkit"), "wb") as file:
-                file.write(saved)
-            twin = cls.load(path, **options)
-        twin.training.recipe = recipe or twin.training.recipe
-        return twin
+    def _for_a_copy(self) -> tuple[Callable[..., Self], bytes, dict[str, Any]]:
+        saved = copies.saved_bytes(self.save)
+        modules = {"encoder": self.encoder, "network": self._edited_network()}
+        return self.load, saved, {"device": self.device, "backend": self._backend, **modules}
 
     def close(self) -> None:
         """Close the envs that the agent made, and free its part of a GPU. It can still be saved."""
@@ -412,14 +400,6 @@ class Agent:
         spec, env = self.spec, self.training.recipe or "its env"
         parts = f"{spec.network.kind} network, {spec.target.kind} target, {spec.learner.kind} learner"
         return f"<Agent for {env}: {parts}; {self.num_timesteps:,} steps; {self.backend}>"
-
-
-def _if_picklable(recipe: Recipe | None) -> Recipe | None:
-    try:
-        pickle.dumps(recipe)
-    except Exception:  # A lambda, or an argument of any kind. The checkpoint's own recipe then serves.
-        return None
-    return recipe
 
 
 def _end(callback: Any, agent: Agent, error_type: type[BaseException] | None, *_: Any) -> None:

@@ -20,6 +20,7 @@ class View(NamedTuple):
     offset: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]
+    is_conjugate: bool = False
 
     @property
     def span(self) -> int:
@@ -33,7 +34,8 @@ class View(NamedTuple):
     def on(self, storage: torch.UntypedStorage, start: int = 0) -> Tensor:
         """The tensor, if its block begins at byte `start` of `storage`."""
         x = torch.empty(0, dtype=self.dtype, device="cpu")
-        return x.set_(storage, start // self.dtype.itemsize + self.offset, self.shape, self.strides)
+        x.set_(storage, start // self.dtype.itemsize + self.offset, self.shape, self.strides)
+        return x.conj() if self.is_conjugate else x
 
 
 class Operation(NamedTuple):
@@ -95,7 +97,7 @@ class History:
             block = self._positions.setdefault(storage._cdata, len(self.captured))
             if block == len(self.captured):
                 self.captured.append(storage)
-        return View(block, x.dtype, int(x.storage_offset()), tuple(x.shape), x.stride())
+        return View(block, x.dtype, int(x.storage_offset()), tuple(x.shape), x.stride(), x.is_conj())
 
     def has_captured(self, x: Tensor) -> bool:
         return x.untyped_storage()._cdata in self._positions

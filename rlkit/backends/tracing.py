@@ -1,6 +1,7 @@
 """What every backend that replays a step asks of it: the same operations whatever the values."""
 
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -19,7 +20,10 @@ _HOST_READS = frozenset(
     {"item", "tolist", "numpy", "__array__", "__dlpack__", "__repr__", "__format__"}
     | {"__bool__", "__int__", "__float__", "__index__"}
 )
-_LONGEST_UNROLLED = 64
+NESTING = (
+    "A TransformerEncoder drops padded positions by their values. Make it with enable_nested_tensor=False."
+)
+_LONGEST_UNROLLED, _WIDE = 256, 128
 
 
 class OperationMode(TorchDispatchMode):
@@ -48,6 +52,13 @@ def host_read_error(name: str) -> CompileError:
     )
 
 
+def nests_unchecked(network: object) -> bool:
+    """Such an encoder sees that it is traced and takes another path, with no operation to tell of it."""
+    modules = network.modules() if isinstance(network, torch.nn.Module) else ()
+    encoders = (one for one in modules if isinstance(one, torch.nn.TransformerEncoder))
+    return any(one.use_nested_tensor and not one.mask_check for one in encoders)
+
+
 def _one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     if num_classes < 0:
         raise CompileError("The shape of the result of one_hot depends on values. Pass num_classes.")
@@ -56,8 +67,10 @@ def _one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
 
 def _lstm(*args: Any) -> Any:
     """As its cells, which compile, and not as oneDNN's single operation."""
-    is_batch_first = args[-1] is True and isinstance(args[3], bool)
-    if args[0].shape[is_batch_first] > _LONGEST_UNROLLED:
+    rows, width = args[1][0].shape[1:] if not isinstance(args[1], Tensor) else (1, 1)
+    steps = args[0].numel() // max(1, rows * args[0].shape[-1])
+    # Each unrolled step adds a whole gradient of the weights, which few rows of a wide layer do not repay.
+    if steps > _LONGEST_UNROLLED or (width > _WIDE and width > 16 * rows):
         return torch.lstm(*args)
     with torch.backends.mkldnn.flags(enabled=False, deterministic=None, allow_tf32=None, fp32_precision=None):
         return torch.lstm(*args)
@@ -66,6 +79,8 @@ def _lstm(*args: Any) -> Any:
 class _TraceableFunctions(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if getattr(func, "__name__", "") in _HOST_READS:
+            if sys._getframe(1).f_code.co_name == "_detect_is_causal_mask":
+                return False  # Only a hint for torch's transformers, which then apply the mask as it is.
             raise host_read_error(func.__name__)
         if func is torch.nn.functional.one_hot:
             func = _one_hot  # Torch's own checks its range with .item().

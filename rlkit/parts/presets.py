@@ -14,16 +14,22 @@ _TABULAR: dict[str, Any] = {
 _REPLAY: dict[str, Any] = {
     "kind": "replay",
     "batch_size": 64,
-    "learning_rate": {"kind": "linear", "start": 1e-3, "end": 5e-5, "duration": 50_000},
+    "learning_rate": {"kind": "linear", "start": 5e-4, "end": 5e-5, "duration": 50_000},
 }
 
 _NATURE: dict[str, Any] = {
-    "network": {"kind": "auto", "hidden": [64, 64], "layer_norm": True},
+    "network": {
+        "kind": "auto",
+        "hidden": [64, 64],
+        "activation": "silu",
+        "layer_norm": True,
+        "standardize_steps": "all",
+    },
     "gamma": 0.995,
     "scale_rewards": True,
     "average_steps": 2000,
     "learner": {**_REPLAY, "target_sync": {"kind": "periodic", "every": 250}},
-    "exploration": {"kind": "linear", "start": 1.0, "end": 0.02, "duration": 10_000},
+    "exploration": {"kind": "linear", "start": 1.0, "end": 0.05, "duration": 10_000},
 }
 
 _FALLING: dict[str, Any] = {"kind": "hyperbolic", "unit": "rewarded_steps"}

@@ -103,6 +103,28 @@ def test_a_replay_that_the_gpu_cannot_hold_stays_on_the_host(monkeypatch, caplog
     assert "replay on the host: the GPU is full" in caplog.text
 
 
+class Padded(torch.nn.Module):
+    def __init__(self, **options):
+        super().__init__()
+        self.layers = torch.nn.TransformerEncoder(
+            torch.nn.TransformerEncoderLayer(2, 2, 4, batch_first=True), 1, **options
+        )
+
+    def forward(self, obs):
+        padding = torch.tensor([False, True]).expand(len(obs), 2)
+        return self.layers(obs.view(-1, 2, 2), src_key_padding_mask=padding).flatten(1)
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+@pytest.mark.parametrize("options", [{}, {"mask_check": False}, {"enable_nested_tensor": False}])
+def test_a_transformer_that_drops_its_padding_runs_eagerly_and_the_way_out_is_named(options, caplog):
+    agent = rlkit.Agent("CartPole-v1", small_spec(), encoder=Padded(**options), seed=0)
+    obs = torch.linspace(-1, 1, 8).view(2, 4).numpy()
+    torch.testing.assert_close(agent.q_values(obs[0]), agent.q_values(obs)[0])
+    nests = "enable_nested_tensor" not in options
+    assert (agent.backend == "eager") == nests == ("enable_nested_tensor=False" in caplog.text)
+
+
 def test_going_eager_makes_no_second_replay(monkeypatch):
     rings, build = [], Ring.__init__
     monkeypatch.setattr(Ring, "__init__", lambda ring, *arguments: rings.append(build(ring, *arguments)))

@@ -278,7 +278,18 @@ def _(m, name):
     space, groups, inputs, outputs = m.pick(1, 2, 2), m.pick(1, 1, 2), m.pick(1, 3, 4), m.pick(1, 5, 16)
     x = m.tensor(FLOATS, [m.pick(1, 3), groups * inputs, *(5 + m.below(6) for _ in range(space))])
     weight = m.tensor(x.dtype, [groups * outputs, inputs, *(1 + m.below(3) for _ in range(space))])
-    options = m.pick(1, 1, 2), m.below(3), m.pick(1, 1, 2), groups
+    stride, dilation = m.pick(1, 1, 2, 3), m.pick(1, 1, 2)
+    if m.pick(False, False, True):
+        x, weight = x[:, :groups].repeat_interleave(outputs, 1), weight / 4
+        options = stride, m.below(3), m.below(max(stride, dilation)), groups, dilation
+        return (
+            with_gradients(F.conv_transpose1d if space == 1 else F.conv_transpose2d),
+            x / 4,
+            weight,
+            None,
+            *options,
+        )
+    options = stride, m.below(3), dilation, groups
     convolve = F.conv1d if space == 1 else F.conv2d
     return with_gradients(convolve), x / 4, weight / 4, m.tensor(x.dtype, [groups * outputs]), *options
 
@@ -313,7 +324,8 @@ def _(m, name):
         m.tensor(torch.float64, [*heads, n, width]).clone(memory_format=torch.contiguous_format)
         for n in (queries, keys, keys)
     )
-    mask = m.pick(None, m.tensor(torch.bool, [queries, keys]))
+    hidden = m.tensor(torch.bool, [queries, m.pick(1, keys)]).expand(-1, keys)
+    mask = m.pick(None, ~hidden, hidden.double() * -1e30)
     options = {"attn_mask": mask, "is_causal": mask is None and m.flag(), "scale": m.pick(None, 0.3)}
     return with_gradients(lambda *args: F.scaled_dot_product_attention(*args, **options)), q, k, v
 

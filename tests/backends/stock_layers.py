@@ -30,7 +30,7 @@ ACTIVATIONS = (
 LAYERS = {
     **{kind.__name__: (kind, ROWS) for kind in ACTIVATIONS},
     "LSTM": (lambda: first(nn.LSTM(16, 16, batch_first=True)), ROWS),
-    "long LSTM": (lambda: first(nn.LSTM(4, 16, batch_first=True)), (70, 4)),
+    "long LSTM": (lambda: first(nn.LSTM(4, 16, batch_first=True)), (260, 4)),
     "deep LSTM": (
         lambda: first(nn.LSTM(16, 8, 2, bidirectional=True, dropout=0.2, batch_first=True)),
         (3, 16),
@@ -43,6 +43,13 @@ LAYERS = {
         ROWS,
     ),
     "encoder": (lambda: nn.TransformerEncoderLayer(16, 2, 32, batch_first=True), ROWS),
+    "causal encoders": (
+        lambda: Using(
+            lambda layer, x: layer(x, nn.Transformer.generate_square_subsequent_mask(15)),
+            nn.TransformerEncoder(nn.TransformerEncoderLayer(16, 2, 32, batch_first=True), 1),
+        ),
+        ROWS,
+    ),
     "decoder": (
         lambda: Using(
             lambda layer, x: layer(

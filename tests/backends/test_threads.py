@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from rlkit.backends.native import splitting, threads
 from tests.backends.cases import CASES
 from tests.backends.harness import Maker, assert_matches_eager, compiled, makers
+from tests.backends.stock_layers import training_step
 from tests.backends.updates import Learner
 
 
@@ -62,6 +63,20 @@ def test_the_number_of_threads_changes_no_bit_of_an_update(m):
     assert torch.equal(weights(1), weights(3))
 
 
+@pytest.mark.parametrize(
+    "name", ["Fourier", "long LSTM", "ConvTranspose2d", "Upsample, bicubic", "AvgPool2d", "Bilinear"]
+)
+def test_nor_does_it_change_what_runs_in_torch(name):
+    def results(count):
+        step, written = training_step(name, batch=150)
+        torch.set_num_threads(count)
+        compiled(step).run()
+        assert torch.get_num_threads() == count
+        return written
+
+    torch.testing.assert_close(results(1), results(3), rtol=0, atol=0)
+
+
 def test_a_small_network_stays_on_one_thread():
     assert not has_splits(Learner("numba", hidden=[128, 128], batch=32).step)
 
@@ -85,7 +100,9 @@ def test_every_thread_checks_its_indices_and_flushes_denormals():
 def test_a_forked_process_runs_a_step_that_its_parent_ran_on_threads():
     learner = Learner("numba", hidden=[400, 400], batch=64)
     learner.after(1)
-    child = multiprocessing.get_context("fork").Process(target=learner.step.run, daemon=True)
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: (learner.step.run(), torch.ones(10**6).exp()), daemon=True
+    )
     child.start()
     child.join(60)
     assert child.exitcode == 0

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rlkit.backends import get_backend
-from rlkit.core.errors import RlkitError
+from rlkit.core.errors import CompileError
 from rlkit.core.random import Stream
 from tests.backends.harness import assert_matches_eager, compiled, with_gradients
 from tests.backends.stock_layers import LAYERS, training_step
@@ -24,7 +24,7 @@ def test_a_stock_layer_compiles_and_matches_eager(name):
     torch.testing.assert_close(after_two_runs("numba"), after_two_runs("eager"), rtol=1e-3, atol=2e-4)
 
 
-@pytest.mark.parametrize("name", ["LSTM", "GRU", "encoder", "decoder"])
+@pytest.mark.parametrize("name", ["LSTM", "GRU", "encoder", "causal encoders", "decoder"])
 def test_short_sequences_need_no_call_of_torch(name):
     assert compiled(training_step(name)[0]).program.called == []
 
@@ -38,6 +38,13 @@ def count_up(x: torch.Tensor) -> None:
 def positives(x: torch.Tensor) -> torch.Tensor:
     return x[x > 0]
 
+
+@torch.library.custom_op("rlkit_tests::doubled", mutates_args=())
+def doubled(x: torch.Tensor) -> torch.Tensor:
+    return torch.from_numpy(2 * x.numpy())
+
+
+doubled.register_fake(torch.empty_like)
 
 OPERATIONS = {
     "scale": lambda x: x * 2 - 1,
@@ -72,13 +79,14 @@ def test_only_the_operation_with_no_rule_is_called():
 
 
 def test_a_call_follows_a_storage_that_moves_and_is_blind_to_autocast():
-    x, out = torch.ones(1, 1, 2, 2), torch.zeros(1, 1, 3, 3)
-    step = compiled(lambda: out.copy_(torch.conv_transpose2d(x, x)))
+    x, out, trilinear = torch.ones(2, 2), torch.zeros(2, 2), lambda x: torch.bilinear(x, x, x.expand(2, 2, 2))
+    step = compiled(lambda: out.copy_(trilinear(x)))
     step.run()
     x.share_memory_().fill_(1.001)
     with torch.autocast("cpu"):
         step.run()
-    torch.testing.assert_close(out, torch.conv_transpose2d(x, x))
+    assert step.program.called
+    torch.testing.assert_close(out, trilinear(x))
 
 
 def test_a_call_that_draws_takes_its_seed_from_the_stream():
@@ -94,9 +102,16 @@ def test_a_call_that_draws_takes_its_seed_from_the_stream():
     assert torch.equal(torch.get_rng_state(), global_state)
 
 
-def test_a_call_whose_result_changes_its_shape_says_so():
-    x, total = torch.ones(3), torch.zeros(())
-    step = compiled(lambda: total.copy_(positives(x).sum()))
-    x[:2] = -1
-    with pytest.raises(RlkitError, match=r"shape of the result of rlkit_tests\.positives"):
-        step.run()
+def test_an_operation_of_ones_own_is_called_only_if_its_shapes_are_known():
+    x = torch.ones(3)
+    with pytest.raises(CompileError, match=r"rlkit_tests\.positives.*register_fake"):
+        compiled(lambda: positives(x))
+    assert_matches_eager(doubled, x, in_torch=True)
+
+
+def test_complex_numbers_and_their_gradients_match_eager():
+    def rotated(x, angles):
+        return torch.view_as_real(torch.view_as_complex(x) * torch.polar(torch.ones(4), angles))
+
+    x = torch.linspace(-1, 1, 24).view(3, 4, 2)
+    assert_matches_eager(with_gradients(lambda x: rotated(x, torch.arange(4.0))), x, in_torch=True)

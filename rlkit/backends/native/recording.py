@@ -11,7 +11,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from rlkit.backends.draws import can_draw, draw, needs_seed, new_seed, seeded
 from rlkit.backends.history import History, View, is_literal, leaves, map_leaves
-from rlkit.backends.tracing import OperationMode, host_read_error, is_composite, tracing
+from rlkit.backends.tracing import NESTING, OperationMode, host_read_error, is_composite, tracing
 from rlkit.core.errors import CompileError, UnsupportedOperationError
 from rlkit.core.random import Stream
 
@@ -39,6 +39,33 @@ def may_write_unannounced(op: Any) -> bool:
     return "batch_norm" in op.name() or op.namespace != "aten"
 
 
+@cache
+def _require_replayable(op: Any) -> None:
+    if "_nested_tensor_from_mask" in op.name():
+        raise UnsupportedOperationError(NESTING)
+    gives_numbers = any("Tensor" not in str(one.type) for one in op._schema.returns)
+    if torch.Tag.data_dependent_output in op.tags or (gives_numbers and op.name() != "aten::is_same_size"):
+        raise host_read_error(str(op))
+    if torch.Tag.inplace_view in op.tags:
+        raise UnsupportedOperationError(f"The numba backend cannot follow {op}.")
+
+
+def _require_fixed_shapes(op: Any, args: Any, kwargs: dict[str, Any]) -> None:
+    """Torch has marked those of its own operations whose shapes depend on values, and a user has not."""
+    from torch._subclasses.fake_tensor import FakeTensorMode
+
+    if op._schema.returns:
+        fakes = FakeTensorMode(allow_fallback_kernels=False)
+        try:
+            args, kwargs = map_leaves(fakes.from_tensor, (args, kwargs))
+            with fakes:
+                op(*args, **kwargs)
+        except Exception as error:
+            raise UnsupportedOperationError(
+                f"The shape of the result of {op} may depend on values. If not, say so with register_fake."
+            ) from error
+
+
 def _like(x: Tensor, value: float | None = None) -> Tensor:
     """Other memory with the strides of `x`, and with its elements or else `value`."""
     span = View(0, x.dtype, 0, x.shape, x.stride()).span
@@ -62,10 +89,9 @@ class _Recorder(OperationMode):
             return self.expand(op, args, kwargs)
         if is_view(op) and not is_literal(op, args):
             return op(*args, **kwargs)
-        if torch.Tag.data_dependent_output in op.tags:
-            raise host_read_error(str(op))
-        if torch.Tag.inplace_view in op.tags:
-            raise UnsupportedOperationError(f"The numba backend cannot follow {op}.")
+        _require_replayable(op)
+        if op.namespace != "aten":
+            _require_fixed_shapes(op, args, kwargs)
         if can_draw(op):
             with self:
                 return draw(self._stream, op, args, kwargs)
@@ -84,9 +110,13 @@ class _Recorder(OperationMode):
         return result
 
     def _own_block(self, x: Tensor) -> int | None:
-        if not x.is_cpu or x.layout != torch.strided or x.is_conj() or x.is_neg() or x._is_zerotensor():
+        if not x.is_cpu or x.layout != torch.strided:
             raise UnsupportedOperationError(
-                f"The numba backend takes plain tensors on the CPU, not a {x.layout} one on {x.device}."
+                f"The numba backend cannot use a {x.layout} tensor on {x.device}."
+            )
+        if x.is_neg() or x._is_zerotensor():
+            raise UnsupportedOperationError(
+                "The numba backend cannot use a tensor that torch negates or zeroes lazily."
             )
         found = self._own.get(x.untyped_storage()._cdata)
         return found and found[0]

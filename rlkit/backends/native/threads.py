@@ -15,12 +15,13 @@ _FIRST_RUNS_ALONE = 3
 _CREDIT, _MOST_CREDIT = 0.005, 0.05
 """The seconds that threads may lose before they are dropped: at first, and after they have saved as much."""
 _SHORTEST_REST, _LONGEST_REST = 0.05, 2.0
-_importer = os.getpid()
 
 
 @cache
 def _parallel_for() -> int:
     """The address of a function in torch's stable C interface."""
+    if hasattr(os, "register_at_fork"):  # Once its threads have run, OpenMP hangs in a forked process.
+        os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
     library = next((Path(torch.__file__).parent / "lib").glob("*torch_cpu.[sd]*"), torch._C.__file__)
     return ctypes.cast(ctypes.CDLL(str(library)).torch_parallel_for, ctypes.c_void_p).value or 0
 
@@ -39,8 +40,6 @@ class Governor:
         self._rest, self._is_threaded = _SHORTEST_REST, False
 
     def __call__(self) -> None:
-        if self._is_threaded and os.getpid() != _importer:  # OpenMP hangs in a forked process.
-            self._use_threads(False)
         start = perf_counter()
         self._run()
         end = perf_counter()

@@ -11,6 +11,18 @@ from rlkit.backends.history import Operation, View, leaves, map_leaves
 from rlkit.backends.native.expr import Buffer
 from rlkit.backends.native.table import StepError
 
+_SAME_ON_ANY_THREADS = (
+    "pool",
+    "upsample",
+    "grid_sampler",
+    "topk",
+    "median",
+    "kthvalue",
+    "_rnn_",
+    "attention",
+)
+"""Torch's other kernels may round differently with another number of threads, so they get one."""
+
 
 @dataclass(frozen=True, eq=False)
 class TorchCall:
@@ -54,4 +66,12 @@ def bind(operation: Operation, homes: Mapping[int, tuple[torch.UntypedStorage, i
                     )
                 outputs[view].copy_(value)
 
-    return call
+    def call_on_one_thread() -> None:
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
+            call()
+        finally:
+            torch.set_num_threads(threads)
+
+    return call if any(word in op.name() for word in _SAME_ON_ANY_THREADS) else call_on_one_thread

@@ -31,7 +31,7 @@ _BUILT_FROM_OTHERS = (
     *("stack", "repeat", "constant_pad_nd", "embedding", "slice_scatter", "select_scatter"),
     *("select_backward", "slice_backward", "diagonal_backward"),
 )
-_FASTER_IN_TORCH = ("upsample_bicubic2d",)
+_FASTER_IN_TORCH = ("upsample_bicubic2d", "_adaptive_avg_pool2d")
 _OPERATORS = {
     "__lshift__": "bitwise_left_shift",
     "__ilshift__": "bitwise_left_shift_",

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from rlkit.backends import BackendName, Step, get_backend
+from rlkit.backends.tracing import NESTING, nests_unchecked
 from rlkit.core.errors import CompileError
 from rlkit.core.objects import is_foreign
 from rlkit.core.random import Stream
@@ -112,13 +113,15 @@ class Compiler:
         before = Watch(roots)
         if name := before.reach.unrepeatable:
             raise CompileError(f"A traced method uses {name}, which compiled code would never call.")
+        networks = [part for path, part in roots.items() if path.rpartition(".")[2] == "network"]
+        if any(map(nests_unchecked, networks)):
+            raise CompileError(NESTING)
         try:
             with plain_torch():
                 self._build(self._wanted)
         finally:
             if name := before.undo():
                 raise CompileError(f"A traced method changes {name}, which is not a tensor changed in place.")
-        networks = [part for path, part in roots.items() if path.rpartition(".")[2] == "network"]
         self._watch = Watch(roots, networks) if before.reach.has_foreign_code else None
 
     def _build(self, name: BackendName) -> None:

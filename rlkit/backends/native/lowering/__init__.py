@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rlkit.backends.native.lowering import (
+    images,
     indexing,
     layers,
     ordering,
@@ -23,6 +24,7 @@ RULES: dict[str, Callable[..., Any]] = {
     **indexing.RULES,
     **ordering.RULES,
     **products.RULES,
+    **images.RULES,
     **layers.RULES,
 }
 RULES |= {name: wrap(RULES[name]) for name, wrap in shortcuts.WRAPPERS.items()}

@@ -61,7 +61,7 @@ def _layer_norm_backward(
 def _embedding_backward(grad: Tensor, indices: Tensor, rows: int, padding: int, by_frequency: bool) -> Tensor:
     indices, grad = indices.flatten(), grad.reshape(-1, grad.shape[-1])
     if by_frequency:
-        grad = grad / (indices.unsqueeze(1) == indices).sum(1, keepdim=True)
+        grad = grad / grad.new_zeros(rows).index_add_(0, indices, grad.new_ones(len(grad)))[indices, None]
     grad = grad.masked_fill((indices == padding).unsqueeze(1), 0)
     return grad.new_zeros(rows, grad.shape[1]).index_add_(0, indices, grad)
 
@@ -85,8 +85,10 @@ def _attention(
     scale: Any = None,
 ) -> tuple[Tensor, Tensor]:
     scores = _scores(q, k, is_causal, attn_mask, q.shape[-1] ** -0.5 if scale is None else scale)
-    total = scores.logsumexp(-1).nan_to_num(torch.nan, torch.inf, 0.0)  # A row may be masked whole.
-    return (scores - total[..., None]).exp() @ v, total
+    top = scores.amax(-1, keepdim=True).nan_to_num(torch.nan, torch.inf, 0.0)  # A row may be masked whole.
+    weights = (scores - top).exp()
+    total = weights.sum(-1, keepdim=True).clamp(min=1)
+    return (weights / total) @ v, (top + total.log()).squeeze(-1)
 
 
 def _attention_backward(

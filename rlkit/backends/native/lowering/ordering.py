@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 
 from rlkit.backends.native.graph import Graph
+from rlkit.core.errors import UnsupportedOperationError
 
+_MANY = 1024
 _RUN = 64
 """Up to this many elements, comparing every pair beats a binary search."""
 
@@ -88,14 +90,20 @@ def _sort(
     return x.gather(dim, order), order
 
 
+def _sort_for_a_few(graph: Graph, x: Tensor, dim: int, descending: bool = False) -> tuple[Tensor, Tensor]:
+    if x.ndim and x.shape[dim] > _RUN and x.numel() > _MANY:
+        raise UnsupportedOperationError("Torch selects from long rows without sorting them.")
+    return _sort(graph, x, dim, descending)
+
+
 def _topk(
     graph: Graph, x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> tuple[Tensor, ...]:
-    return tuple(y.narrow(dim, 0, k).contiguous() for y in _sort(graph, x, dim, largest))
+    return tuple(y.narrow(dim, 0, k).contiguous() for y in _sort_for_a_few(graph, x, dim, largest))
 
 
 def _kthvalue(graph: Graph, x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> tuple[Tensor, ...]:
-    results = [y.narrow(dim, k - 1, 1).contiguous() for y in _sort(graph, x, dim)]
+    results = [y.narrow(dim, k - 1, 1).contiguous() for y in _sort_for_a_few(graph, x, dim)]
     return tuple(y if keepdim else y.squeeze(dim) for y in results)
 
 
