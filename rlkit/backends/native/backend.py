@@ -1,6 +1,7 @@
 """The backend for CPUs."""
 
 import hashlib
+import os
 import pickle
 from collections.abc import Callable
 from functools import cache
@@ -57,7 +58,8 @@ def _afresh(fn: Callable[[], None], stream: Stream) -> Program:
 @cache
 def _compiler_version() -> str:
     files = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+    # A frozen application has no source to tell its version by.
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files) or os.urandom(32)).hexdigest()
 
 
 def _overlaps(storages: list[torch.UntypedStorage]) -> list[tuple[int, int, int]]:

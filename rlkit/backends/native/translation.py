@@ -62,10 +62,10 @@ class _Lowering(OperationMode):
         return self.apply_rule(op, args, kwargs)
 
     def is_constant(self, op: Any, args: Any, kwargs: dict[str, Any]) -> bool:
-        if op.overloadpacket.__name__ in _FILLS and "out" not in kwargs:
-            return True
-        inputs = [self.graph.find(x) for x in leaves((*args, *kwargs.values()))]
-        return op.namespace == "aten" and not is_random(op) and all(x.constant for x in inputs)
+        if op.namespace != "aten" or is_random(op):
+            return False
+        is_fill = op.overloadpacket.__name__ in _FILLS and "out" not in kwargs
+        return is_fill or all(self.graph.find(x).constant for x in leaves((*args, *kwargs.values())))
 
     def evaluate(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if (kind := _FILLS.get(op.overloadpacket.__name__)) and "out" not in kwargs:
