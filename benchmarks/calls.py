@@ -63,6 +63,11 @@ def against_sb3(folder: Path) -> Iterator[Row]:
             ]
             yield f"`predict` on one observation, {size}", predicting[0], predicting[2]
             yield f"The same through `rlkit.sb3`, {size}", predicting[1], predicting[2]
+            batches = [
+                repeated(partial(model.predict, np.zeros((16, 4), np.float32), deterministic=True), 2000)
+                for model in (ours, theirs)
+            ]
+            yield f"`predict` on batches of 16, {size}", *batches
             yield (
                 f"`save`, {size}",
                 partial(ours.save, folder / "ours"),
@@ -142,15 +147,14 @@ def run(*arguments: str, **environment: str) -> str:
 def command(folder: Path) -> Iterator[Row]:
     spec = folder / "spec.yaml"
     spec.write_text(rlkit.AgentSpec(**rlkit_spec(WORKS["small"])).to_yaml())
-    train = (
-        f"-m rlkit train CartPole-v1 --steps 500000 --seed 0 --overwrite --spec {spec} --out {folder / 'run'}"
-    )
-    script = f"import rlkit; rlkit.Agent('CartPole-v1', {str(spec)!r}, seed=0).learn(500_000)"
-    yield (
-        "`rlkit train` for 500k steps, to a script; whole processes",
-        partial(run, *train.split()),
-        partial(run, "-c", script),
-    )
+    for title, name, steps in (("a 64x64 DQN", str(spec), 500_000), ("`default`", "default", 50_000)):
+        train = f"-m rlkit train CartPole-v1 --steps {steps} --seed 0 --overwrite --spec {name} --out"
+        script = f"import rlkit; rlkit.Agent('CartPole-v1', {name!r}, seed=0).learn({steps})"
+        yield (
+            f"`rlkit train` of {title} for {steps:,} steps, to a script; whole processes",
+            partial(run, *train.split(), str(folder / "run")),
+            partial(run, "-c", script),
+        )
 
 
 FIRST_STEPS = """
@@ -158,6 +162,18 @@ import sys, time, rlkit
 rlkit.Agent
 start = time.perf_counter()
 rlkit.Agent("CartPole-v1", sys.argv[1], seed=0).learn(1010)
+print(time.perf_counter() - start)
+"""
+FIRST_RECURRENT_STEPS = """
+import time, gymnasium, rlkit, torch
+from benchmarks.speed.works import Noise
+class Encoder(torch.nn.GRU):
+    def forward(self, rows):
+        return super().forward(rows)[0][:, -1]
+env, learner = Noise(gymnasium.spaces.Box(-1, 1, (256, 7)), 3), {"learning_starts": 8, "batch_size": 8}
+rlkit.Agent
+start = time.perf_counter()
+rlkit.Agent(env, {"learner": learner}, encoder=Encoder(7, 64, batch_first=True)).learn(10)
 print(time.perf_counter() - start)
 """
 
@@ -169,10 +185,13 @@ def start_up(folder: Path) -> None:
         ("Importing torch and `rlkit.Agent`", ("-c", "from rlkit import Agent")),
     ):
         print(f"| {title} | {median(seconds(partial(run, *arguments)) for _ in range(3)):.2f} |")
-    for preset in ("default", "rainbow.rainbow"):
+    scripts = {f"`{preset}`": (FIRST_STEPS, preset) for preset in ("default", "rainbow.rainbow")}
+    for number, (title, script) in enumerate(
+        {**scripts, "a GRU over 256 steps": (FIRST_RECURRENT_STEPS,)}.items()
+    ):
         for state in ("first compile", "cached"):
-            taken = float(run("-c", FIRST_STEPS, preset, RLKIT_CACHE_DIR=str(folder / preset)))
-            print(f"| After that, `{preset}` to its first updates, {state} | {taken:.2f} |", flush=True)
+            taken = float(run("-c", *script, RLKIT_CACHE_DIR=str(folder / f"cache-{number}")))
+            print(f"| After that, {title} to its first updates, {state} | {taken:.2f} |", flush=True)
 
 
 def main() -> None:

@@ -107,7 +107,8 @@ def test_a_write_to_a_flattened_image_reaches_the_image_only_if_it_does_in_torch
         by_pixel *= 3
         return image, by_channel, by_pixel
 
-    assert_matches_eager(step, torch.randn(2, 4, 6, 3, generator=torch.Generator().manual_seed(0)))
+    x = torch.randn(2, 4, 6, 3, generator=torch.Generator().manual_seed(0))
+    assert_matches_eager(step, x, in_torch=None)
 
 
 def test_a_view_that_torch_refuses_is_refused():
