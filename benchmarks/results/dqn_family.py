@@ -90,7 +90,7 @@ def draw(study):
             )
             count_steps(worth, STEPS)
         rows[0, 0].set(ylabel="Greedy return", ylim=(0, 515))
-        rows[1, 0].set(ylabel="Discounted value", ylim=(0, 490))
+        rows[1, 0].set(ylabel="Discounted value", ylim=(0, 780))
 
 
 if __name__ == "__main__":

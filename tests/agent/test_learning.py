@@ -115,15 +115,6 @@ def test_a_callbacks_clamp_holds_for_the_weights_that_train_and_not_only_for_the
     np.testing.assert_allclose(values(50_000), values(0), atol=0.1)
 
 
-@pytest.mark.parametrize("n_envs", [1, 5])
-def test_updates_thin_out_to_a_quarter_as_the_run_ages(n_envs):
-    spec = small_spec(learner={"learning_starts": 0, "train_every": 1, "thin_every": 120})
-    agent, counts = rlkit.Agent("CartPole-v1", spec, seed=0, n_envs=n_envs), [0]
-    for _ in range(5):
-        counts.append(agent.learn(120).training.trainer.losses.count)
-    np.testing.assert_allclose(np.diff(counts), [120, 60, 40, 30, 30], atol=3)
-
-
 @pytest.mark.parametrize("deterministic", [True, False])
 def test_a_batch_size_that_keeps_coming_gets_the_actions_that_eager_torch_gives(deterministic):
     def actions(backend):

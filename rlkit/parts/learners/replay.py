@@ -14,8 +14,6 @@ from rlkit.parts.learners.syncs import NoSync, Periodic
 from rlkit.specs.slot_field import Slot
 from rlkit.specs.slots import LearnerParts, SyncSpec
 
-_MOST_THINNING = 4
-
 
 class Replay(DescentSpec):
     """Gradient steps on batches drawn from the buffer."""
@@ -32,8 +30,6 @@ class Replay(DescentSpec):
     """What `train_every` counts."""
     updates: NonNegativeInt | Literal["per-step"] = 1
     """The updates in each round; `per-step` makes one for every step since the last round."""
-    thin_every: PositiveInt | None = None
-    """Each time this many steps have passed since the first reward, fewer rounds run: 1 in 2, 3, then 4."""
     target_sync: Slot[SyncSpec] = Periodic()
     """How the target network follows the online one."""
 
@@ -88,19 +84,11 @@ class ReplayLearner:
         if spec.train_unit == "steps":
             # One vector step can pass rounds on both sides of the start; only the later ones count.
             rounds = min(rounds, now // spec.train_every - self._starts_after // spec.train_every)
-            rounds = self._thinned(rounds, now) if spec.thin_every else rounds
             return rounds * (spec.train_every if spec.updates == "per-step" else spec.updates)
         elapsed, self._last_round = now - self._last_round, now
-        rounds = self._thinned(rounds, self._clock.episodes) if spec.thin_every else rounds
-        if now <= self._starts_after or not rounds:
+        if now <= self._starts_after:
             return 0
         return elapsed if spec.updates == "per-step" else rounds * spec.updates
-
-    def _thinned(self, rounds: int, time: int) -> int:
-        """How many of the latest `rounds` run."""
-        one_in = min(_MOST_THINNING, 1 + self._clock.rewarded_steps // (self._spec.thin_every or 1))
-        latest = time // self._spec.train_every
-        return latest // one_in - (latest - max(rounds, 0)) // one_in
 
     def start_over(self, after: int) -> None:
         """Forget the rounds that are due, and make no update until the clock has passed step `after`."""
