@@ -202,7 +202,8 @@ class Context:
             write(level(time(clock)))
 
         refresh()
-        self.ledger.refreshers[self.path, id(tensor)] = refresh
+        if not (stays and getattr(level, "never_changes", False)):
+            self.ledger.refreshers[self.path, id(tensor)] = refresh
         return tensor
 
     @property

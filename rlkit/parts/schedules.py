@@ -17,6 +17,9 @@ class Constant(ScheduleSpec):
     def level(self, time: int) -> float:
         return self.value
 
+    # On the method, so that a subclass with a level of its own is asked at every step.
+    level.never_changes = True  # type: ignore[attr-defined]
+
 
 class Linear(ScheduleSpec):
     """A straight line from `start` to `end`, where it stays."""
