@@ -148,7 +148,8 @@ def command(folder: Path) -> Iterator[Row]:
     spec = folder / "spec.yaml"
     spec.write_text(rlkit.AgentSpec(**rlkit_spec(WORKS["small"])).to_yaml())
     for title, name, steps in (("a 64x64 DQN", str(spec), 500_000), ("`default`", "default", 50_000)):
-        train = f"-m rlkit train CartPole-v1 --steps {steps} --seed 0 --overwrite --spec {name} --out"
+        choice = "" if name == "default" else f"--spec {name}"
+        train = f"-m rlkit train CartPole-v1 --steps {steps} --seed 0 --overwrite {choice} --out"
         script = f"import rlkit; rlkit.Agent('CartPole-v1', {name!r}, seed=0).learn({steps})"
         yield (
             f"`rlkit train` of {title} for {steps:,} steps, to a script; whole processes",

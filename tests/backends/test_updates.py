@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from rlkit.backends.native import jit, target
+from tests.backends.harness import assert_matches_eager
 from tests.backends.updates import Learner
 
 
@@ -27,6 +28,20 @@ def test_updates_match_eager_at_every_vector_width(monkeypatch, vector_bytes, re
     other = replace(target.host(), vector_bytes=vector_bytes, registers=registers)
     monkeypatch.setattr(target, "host", lambda: other)
     torch.testing.assert_close(Learner("numba").after(3), Learner("eager").after(3), rtol=1e-4, atol=2e-5)
+
+
+@pytest.mark.parametrize("layouts", [(False, False), (False, True), (True, False), (True, True)])
+@pytest.mark.parametrize("sizes", [(259, 261, 512), (272, 515, 257)])
+def test_large_products_match_eager_with_narrow_vectors(monkeypatch, sizes, layouts):
+    other = replace(target.host(), vector_bytes=32, registers=16)
+    monkeypatch.setattr(target, "host", lambda: other)
+    generator = torch.Generator().manual_seed(0)
+    a, b = (torch.randint(-3, 4, shape, generator=generator).float() for shape in (sizes[:2], sizes[1:]))
+    a, b = (
+        x.t().contiguous().t() if is_transposed else x
+        for x, is_transposed in zip((a, b), layouts, strict=True)
+    )
+    assert_matches_eager(torch.mm, a, b, tolerance=0)
 
 
 def test_cached_code_gives_the_same_bits_as_fresh_code(tmp_path, monkeypatch):

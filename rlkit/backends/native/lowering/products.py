@@ -15,6 +15,7 @@ from rlkit.backends.native.lowering.shortcuts import sparse_product
 
 _CACHE_BYTES = 2**20
 _SHORTEST_SUM = 256
+_PANEL, _LONG_SIDE = 16, 256
 
 
 def _distinct(x: Tensor) -> Tensor:
@@ -74,11 +75,37 @@ def _parts(a: Tensor, b: Tensor, rank: int) -> int:
 def _multiply(graph: Graph, a: Tensor, b: Tensor, summed: int) -> Tensor:
     rank = a.ndim - summed
     axis = _vector_axis(a, b, rank)
+    if axis is not None and _needs_panels(a, b, axis):
+        return _multiply_in_panels(graph, a, b, axis)
     if axis is not None:
         a, b = (_packed(graph, x, axis).movedim(axis, rank - 1) for x in (a, b))
     body = graph.read(a, axes(a.shape)) * graph.read(b, axes(a.shape))
     out = graph.reduce(a.shape, Reduction("sum", summed, body), pinned=True)
     return out if axis is None else out.movedim(-1, axis).contiguous()
+
+
+def _needs_panels(a: Tensor, b: Tensor, axis: int) -> bool:
+    """Narrow tiles take one cache line from each long row, and such lines push each other out of the cache."""
+    if a.ndim != 3 or target.host().lanes(a.dtype) > 8 or a.shape[axis] % _PANEL:
+        return False
+    is_matrix_product = all((x.stride(0) == 0) != (x.stride(1) == 0) for x in (a, b))
+    return is_matrix_product and min(a.shape) >= _LONG_SIDE and max(a.shape) >= 2 * _LONG_SIDE
+
+
+def _multiply_in_panels(graph: Graph, a: Tensor, b: Tensor, axis: int) -> Tensor:
+    """Both as [rows, panels, _PANEL, terms], and each laid out in the order in which it is read."""
+
+    def arranged(x: Tensor) -> Tensor:
+        x = x.movedim(axis, 1).unflatten(1, (-1, _PANEL))
+        if x.stride(2):
+            return graph.packed(_distinct(x).mT).mT.expand(x.shape)
+        return x if x.stride(3) == 1 else graph.packed(_distinct(x)).expand(x.shape)
+
+    a, b = arranged(a), arranged(b)
+    body = graph.read(a, axes(a.shape)) * graph.read(b, axes(a.shape))
+    return (
+        graph.reduce(a.shape, Reduction("sum", 1, body), pinned=True).flatten(1).movedim(1, axis).contiguous()
+    )
 
 
 def _packed(graph: Graph, x: Tensor, axis: int) -> Tensor:
