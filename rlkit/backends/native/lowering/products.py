@@ -85,7 +85,7 @@ def _multiply(graph: Graph, a: Tensor, b: Tensor, summed: int) -> Tensor:
 
 
 def _needs_panels(a: Tensor, b: Tensor, axis: int) -> bool:
-    """Narrow tiles take one cache line from each long row, and such lines push each other out of the cache."""
+    """Narrow tiles take one cache line from each long row, and these push each other out of the cache."""
     if a.ndim != 3 or target.host().lanes(a.dtype) > 8 or a.shape[axis] % _PANEL:
         return False
     is_matrix_product = all((x.stride(0) == 0) != (x.stride(1) == 0) for x in (a, b))
