@@ -96,7 +96,9 @@ def run_on_copy(source: str, cpu: Cpu, slots: list[Slot], blocks: list[bytes]) -
     """What the blocks hold after one run."""
     memory = [ctypes.create_string_buffer(block, len(block)) for block in blocks]
     words = resolve(slots, [ctypes.addressof(block) for block in memory])
-    Entry(machine_code(source, cpu), source, cpu).bound_to((ctypes.c_uint64 * len(words))(*words))()
+    run = Entry(machine_code(source, cpu), source, cpu).bound_to((ctypes.c_uint64 * len(words))(*words))
+    # Through ctypes, which on Windows makes a crash an error, where the system would offer a debugger.
+    ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(("PyObject_CallNoArgs", ctypes.pythonapi))(run)
     return [block.raw for block in memory]
 
 
