@@ -18,3 +18,13 @@ def plain_torch() -> Iterator[None]:
             torch.set_default_dtype(torch.float32)
             modes.callback(torch.set_default_dtype, dtype)
         yield
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)

@@ -11,12 +11,12 @@ from types import ModuleType
 
 import cloudpickle
 import gymnasium
-import torch
 from gymnasium.envs.registration import EnvSpec
 from threadpoolctl import threadpool_limits
 
 from rlkit.core.errors import SpecError
 from rlkit.core.memory import sharing_memory
+from rlkit.core.torch_modes import one_thread
 from rlkit.experiments.kept_runs import loaded_files
 from rlkit.experiments.run import Result, Run, carry_out
 
@@ -76,13 +76,8 @@ def carry_out_packed(packed: bytes, crowding: Mapping[str, range] | None = None)
 
 def carry_out_on_one_thread(run: Run) -> Result:
     """The order of a sum, and so a run's result, can depend on the number of threads."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with threadpool_limits(1):
-            return carry_out(run)
-    finally:
-        torch.set_num_threads(threads)
+    with one_thread(), threadpool_limits(1):
+        return carry_out(run)
 
 
 def _loose_modules() -> dict[str, ModuleType]:

@@ -77,6 +77,25 @@ def test_nor_does_it_change_what_runs_in_torch(name):
     torch.testing.assert_close(results(1), results(3), rtol=0, atol=0)
 
 
+def test_a_wide_lstm_in_torch_gives_the_same_bits_on_eight_threads():
+    layer, x = torch.nn.LSTM(64, 512), torch.linspace(-1, 1, 32 * 4 * 64).view(32, 4, 64)
+
+    def gradients(count):
+        kept = [torch.zeros_like(weight) for weight in layer.parameters()]
+
+        def step():
+            found = torch.autograd.grad(layer(x)[0].square().sum(), list(layer.parameters()))
+            for one, gradient in zip(kept, found, strict=True):
+                one.copy_(gradient)
+
+        torch.set_num_threads(count)
+        compiled(step).run()
+        return kept
+
+    torch.testing.assert_close(gradients(1), gradients(8), rtol=0, atol=0)
+    torch.set_num_threads(3)
+
+
 def test_a_small_network_stays_on_one_thread():
     assert not has_splits(Learner("numba", hidden=[128, 128], batch=32).step)
 

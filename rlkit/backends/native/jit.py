@@ -17,7 +17,7 @@ import llvmlite.binding as llvm
 
 ENTRY = "step"
 VERSION = f"llvmlite {llvmlite.__version__}, LLVM {llvm.llvm_version_info}"
-# The entry is a built-in function of Python's, which takes a sixth of the time of a call through ctypes. It
+# The entry is a built-in function of Python's, which is much quicker to call than one of ctypes. It
 # keeps the GIL. Its `self` is a `bytes` with three addresses: the table's, None's and that of Py_NewRef.
 FIND_TABLE = f"""%given = getelementptr i8, ptr %self, i64 {bytes.__basicsize__ - 1}
 %addresses = load [3 x ptr], ptr %given

@@ -10,17 +10,9 @@ from rlkit.backends.draws import seeded
 from rlkit.backends.history import Operation, View, leaves, map_leaves
 from rlkit.backends.native.expr import Buffer
 from rlkit.backends.native.table import StepError
+from rlkit.core.torch_modes import one_thread
 
-_SAME_ON_ANY_THREADS = (
-    "pool",
-    "upsample",
-    "grid_sampler",
-    "topk",
-    "median",
-    "kthvalue",
-    "_rnn_",
-    "attention",
-)
+_SAME_ON_ANY_THREADS = ("pool", "upsample", "grid_sampler", "topk", "median", "kthvalue", "attention")
 """Torch's other kernels may round differently with another number of threads, so they get one."""
 
 
@@ -66,12 +58,4 @@ def bind(operation: Operation, homes: Mapping[int, tuple[torch.UntypedStorage, i
                     )
                 outputs[view].copy_(value)
 
-    def call_on_one_thread() -> None:
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)
-        try:
-            call()
-        finally:
-            torch.set_num_threads(threads)
-
-    return call if any(word in op.name() for word in _SAME_ON_ANY_THREADS) else call_on_one_thread
+    return call if any(word in op.name() for word in _SAME_ON_ANY_THREADS) else one_thread()(call)
